@@ -1,0 +1,209 @@
+"""Does the default agent learn on every seed? About 70 CPU minutes, and 50 more with --peers.
+
+Agents train in a hand-written loop, so they can't know the length of the run. The final agent is
+scored, greedily. Every score is kept in results/learning.json.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import fmean, median
+from time import process_time
+from typing import Any
+
+import gymnasium as gym
+from common import Job, Loop, load_results, print_table, run_jobs
+from tasks import DQN_TASKS, EVALUATION_SEED, OTHER_TASKS, TABLE_TASKS, Task, optimum, score
+
+import rlcore
+from rlcore.agents.deep.settings import DEFAULT
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+import lander_score
+
+LANDER = "LunarLander-v3"
+CONTROL = [name for name in DQN_TASKS if name != "FrozenLake-v1"]
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "the default": {},
+    "Huber loss": {"huber_threshold": 1.0},
+    "no advantage learning": {"advantage": 0.0},
+    "no layer normalisation": {"layer_norm": False},
+    "no standardised observations": {"standardise": False},
+    "no reward scaling": {"reward_size": 0.0},
+    "no averaged weights": {"average_rate": 0.0},
+    "one-step returns": {"n_step": 1},
+    "uncut returns": {"cut_returns": False},
+    "random last layer": {"zero_output": False},
+}
+ABLATION_TASKS = {
+    "CartPole": replace(DQN_TASKS["CartPole-v1"], budgets=(50_000,)),
+    "MountainCar": replace(DQN_TASKS["MountainCar-v0"], budgets=(60_000,)),
+    "LunarLander": replace(DQN_TASKS[LANDER], budgets=(100_000,)),
+    "Two rooms": OTHER_TASKS["Two rooms (sparse reward)"],
+}
+
+
+def train_and_score(make_agent: Callable[..., Any], task: Task, unit: str, seed: int) -> Any:
+    env = task.make()
+    agent = make_agent(env.observation_space, env.action_space, seed=seed)
+    loop, scores, seconds = Loop(agent, env, seed), [], 0.0
+    for budget in task.budgets:
+        began = process_time()
+        loop.run_until(**{unit: budget})
+        seconds += process_time() - began
+        scores.append(round(score(agent, task, seed), 4))
+    return {"scores": scores, "seconds": round(seconds, 1)}
+
+
+def default_dqn(name: str, seed: int) -> Any:
+    return train_and_score(rlcore.DQN, {**DQN_TASKS, **OTHER_TASKS}[name], "steps", seed)
+
+
+def default_table(name: str, seed: int) -> Any:
+    return train_and_score(rlcore.QTable, TABLE_TASKS[name], "episodes", seed)
+
+
+def ablated(variant: str, name: str, seed: int) -> Any:
+    make_agent = partial(rlcore.DQN._from_preset, replace(DEFAULT, **ABLATIONS[variant]))
+    record = train_and_score(make_agent, ABLATION_TASKS[name], "steps", seed)
+    return record["scores"][0]
+
+
+def long_flight(seed: int) -> Any:
+    env = gym.make(LANDER)
+    agent = rlcore.DQN(env.observation_space, env.action_space, seed=seed)
+    Loop(agent, env, seed).run_until(steps=1_000_000)
+    result = lander_score.score(agent, 1000, EVALUATION_SEED * (seed + 1))
+    return {"return": round(result.evaluation.mean, 2), "landings": result.strict / 1000}
+
+
+def time_to_land(seed: int) -> Any:
+    """CPU seconds of training until 100 greedy episodes first average 200."""
+    env, task = gym.make(LANDER), DQN_TASKS[LANDER]
+    agent = rlcore.DQN(env.observation_space, env.action_space, seed=seed)
+    loop, seconds = Loop(agent, env, seed), 0.0
+    for steps in range(20_000, 300_001, 20_000):
+        began = process_time()
+        loop.run_until(steps=steps)
+        seconds += process_time() - began
+        # The short look only spares the long one when there is no hope.
+        if score(agent, task, seed, episodes=8) >= 170 and score(agent, task, seed) >= 200:
+            return {"steps": steps, "seconds": round(seconds, 2)}
+    return {"steps": None, "seconds": 1e9}
+
+
+def peer(kind: str, name: str, seed: int) -> Any:
+    from peers import Peer, zoo_preset
+
+    steps, keywords = zoo_preset(name) if kind == "zoo" else (DQN_TASKS[name].budgets[0], {})
+    agent, began = Peer(name, seed, **keywords), process_time()
+    agent.model.learn(steps)
+    seconds = round(process_time() - began, 1)
+    return {"scores": [round(score(agent, DQN_TASKS[name], seed), 4)], "seconds": seconds}
+
+
+def jobs(first: int, peers: bool) -> Iterator[Job]:
+    three, five, ten = (range(first, first + count) for count in (3, 5, 10))
+    yield "time/peer", partial(peer, "zoo", LANDER, first)
+    yield from ((f"time/ours/{seed}", partial(time_to_land, seed)) for seed in five)
+    yield from ((f"long/{seed}", partial(long_flight, seed)) for seed in five)
+    for part, names, run, seeds in (
+        ("dqn", DQN_TASKS, default_dqn, ten),
+        ("table", TABLE_TASKS, default_table, ten),
+        ("other", OTHER_TASKS, default_dqn, three),
+        *((f"ablation/{v}", ABLATION_TASKS, partial(ablated, v), three) for v in ABLATIONS),
+        *((f"peers/{k}", CONTROL, partial(peer, k), three) for k in ("zoo", "defaults") if peers),
+    ):
+        yield from ((f"{part}/{n}/{s}", partial(run, n, s)) for n in names for s in seeds)
+
+
+def report(records: dict[str, Any]) -> None:
+    def under(prefix: str) -> list[Any]:
+        return [value for key, value in records.items() if key.startswith(f"{prefix}/")]
+
+    def listed(scores: list[float]) -> str:
+        return ", ".join(f"{value:.4g}" if abs(value) < 10 else f"{value:.0f}" for value in scores)
+
+    for part, tasks in (("dqn", DQN_TASKS), ("table", TABLE_TASKS), ("other", OTHER_TASKS)):
+        rows = []
+        for name, task in tasks.items():
+            runs = under(f"{part}/{name}")
+            for place, budget in enumerate(task.budgets if runs else ()):
+                scores = [run["scores"][place] for run in runs]
+                best, target = optimum(task), task.target
+                passed = (
+                    "" if target is None else f"{sum(s >= target for s in scores)} of {len(runs)}"
+                )
+                figures = (min(scores), fmean(scores), max(scores), best, target)
+                seconds = (
+                    f"{median(run['seconds'] for run in runs):.0f}"
+                    if budget == task.budgets[-1]
+                    else ""
+                )
+                rows.append(
+                    (
+                        name,
+                        f"{budget:,}",
+                        *("" if f is None else f"{f:.4g}" for f in figures),
+                        passed,
+                        seconds,
+                    )
+                )
+        unit = "episodes" if part == "table" else "steps"
+        print_table(
+            ("task", unit, "worst", "mean", "best", "optimum", "target", "seeds there", "CPU s"),
+            rows,
+        )
+
+    print_table(
+        ("LunarLander, 1,000,000 steps", "each seed", "mean"),
+        [
+            (name, listed(values), f"{fmean(values):.4g}")
+            for name in ("return", "landings")
+            if (values := [run[name] for run in under("long")])
+        ],
+    )
+    print_table(
+        ("task", "rlcore, mean", "Stable-Baselines3, defaults", "Zoo preset"),
+        [
+            (
+                name,
+                listed([fmean(run["scores"][0] for run in ours)]),
+                *(
+                    listed([r["scores"][0] for r in under(f"peers/{k}/{name}")])
+                    for k in ("defaults", "zoo")
+                ),
+            )
+            for name in CONTROL
+            if (ours := under(f"dqn/{name}"))
+        ],
+    )
+    print_table(
+        ("variant", *(f"{name}, {task.budgets[0]:,}" for name, task in ABLATION_TASKS.items())),
+        [(v, *(listed(under(f"ablation/{v}/{n}")) for n in ABLATION_TASKS)) for v in ABLATIONS],
+    )
+    if (times := [run["seconds"] for run in under("time/ours")]) and "time/peer" in records:
+        theirs = records["time/peer"]["seconds"]
+        print(f"CPU seconds to reach 200: {times}; the Zoo preset's run takes {theirs}")
+        print(f"The median seed needs 1/{theirs / median(times):.1f} of that")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("prefixes", nargs="*", help="run only such jobs, as in dqn/Acrobot or time")
+    parser.add_argument("--peers", action="store_true", help="rerun Stable-Baselines3's returns")
+    parser.add_argument("--report", action="store_true", help="only print the kept results")
+    parser.add_argument("--first-seed", type=int, default=0, help="tune on seeds from 100 on")
+    parser.add_argument("--workers", type=int, default=None, help="default: all cores")
+    options = parser.parse_args()
+    name = "learning" if options.first_seed == 0 else f"tuning-{options.first_seed}"
+    if not options.report:
+        run_jobs(name, jobs(options.first_seed, options.peers), options.prefixes, options.workers)
+    report(load_results(name))
+
+
+if __name__ == "__main__":
+    main()

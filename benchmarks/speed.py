@@ -1,0 +1,213 @@
+"""Speed, as ratios to Stable-Baselines3 and to the bare environment. Takes about 10 minutes.
+
+Each figure is the median of three rounds, and a round runs everything that is compared, in turn,
+on one core. Keep the other cores quiet.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import gymnasium as gym
+from common import Loop, print_table, save_results
+from peers import Peer
+
+import rlcore
+
+ROUNDS = 3
+WARM_UP, DQN_STEPS, TABLE_STEPS = 1000, 10_000, 300_000
+SHARED = {
+    "learning_rate": 5e-4,
+    "gamma": 0.99,
+    "batch_size": 128,
+    "buffer_size": 100_000,
+    "learning_starts": WARM_UP,
+}
+FIRST_UPDATE = """
+import gymnasium as gym, rlcore
+env = gym.make("LunarLander-v3")
+agent = rlcore.DQN(env.observation_space, env.action_space, learning_starts=2, seed=0)
+rlcore.train(agent, env, steps=2, seed=0, progress=False)
+"""
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    began = perf_counter()
+    work()
+    return perf_counter() - began
+
+
+def classic(width: int, seed: int, backend: str = "fused") -> tuple[rlcore.DQN, gym.Env[Any, Any]]:
+    """Return `DQN.classic` and its environment, just before the first timed update."""
+    env = gym.make("LunarLander-v3")
+    spaces = env.observation_space, env.action_space
+    agent = rlcore.DQN.classic(*spaces, hidden=(width, width), backend=backend, seed=seed, **SHARED)
+    rlcore.train(agent, env, steps=WARM_UP + 1, seed=seed, progress=False)
+    return agent, env
+
+
+def through_train(width: int, seed: int, backend: str = "fused") -> float:
+    agent, env = classic(width, seed, backend)
+    return DQN_STEPS / seconds(lambda: train(agent, env, DQN_STEPS, seed))
+
+
+def through_own_loop(width: int, seed: int) -> float:
+    agent, env = classic(width, seed)
+    return DQN_STEPS / seconds(lambda: own_loop(agent, env, DQN_STEPS, seed))
+
+
+def train(agent: rlcore.Agent, env: gym.Env[Any, Any], steps: int, seed: int) -> None:
+    rlcore.train(agent, env, steps=steps, seed=seed, progress=False)
+
+
+def own_loop(agent: rlcore.Agent, env: gym.Env[Any, Any], steps: int, seed: int) -> None:
+    Loop(agent, env, seed).run_until(steps)
+
+
+def peer(width: int, seed: int) -> float:
+    """The same network, updates, target period and ε."""
+    model = Peer(
+        "LunarLander-v3",
+        seed,
+        policy_kwargs={"net_arch": [width, width]},
+        train_freq=1,
+        gradient_steps=1,
+        target_update_interval=250,
+        exploration_fraction=10_000 / (WARM_UP + 1 + DQN_STEPS),
+        exploration_final_eps=0.05,
+        **SHARED,
+    ).model
+    model.learn(WARM_UP + 1)
+    return DQN_STEPS / seconds(lambda: model.learn(DQN_STEPS, reset_num_timesteps=False))
+
+
+def table(loop: Callable[..., None], seed: int) -> float:
+    env = gym.make("FrozenLake-v1")
+    agent = rlcore.QTable(env.observation_space, env.action_space, seed=seed)
+    return TABLE_STEPS / seconds(lambda: loop(agent, env, TABLE_STEPS, seed))
+
+
+def bare_lake(seed: int) -> float:
+    """Step the environment through the very actions that the table takes."""
+    env, actions = gym.make("FrozenLake-v1"), []
+    recorder = gym.wrappers.TransformAction(env, lambda a: actions.append(a) or a, None)
+    agent = rlcore.QTable(env.observation_space, env.action_space, seed=seed)
+    own_loop(agent, recorder, TABLE_STEPS, seed)
+
+    def replay() -> None:
+        env.reset(seed=seed)
+        for action in actions:
+            _, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
+                env.reset()
+
+    return TABLE_STEPS / seconds(replay)
+
+
+def process(code: str, seed: int, **variables: str) -> float:
+    command = [sys.executable, "-W", "ignore", "-c", code]
+    return seconds(lambda: subprocess.run(command, check=True, env={**os.environ, **variables}))
+
+
+def first_process(seed: int) -> float:
+    with tempfile.TemporaryDirectory() as empty_cache:
+        return process(FIRST_UPDATE, seed, NUMBA_CACHE_DIR=empty_cache)
+
+
+def shares(width: int) -> list[str]:
+    """Split a run into the environment, the forward and backward passes, and the rest."""
+    from rlcore.agents.deep.fused import step
+
+    spent = {"step": 0.0, "reset": 0.0, "compute_gradient": 0.0, "apply_gradient": 0.0}
+
+    def timed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*arguments: Any, **keywords: Any) -> Any:
+            began = perf_counter()
+            result = function(*arguments, **keywords)
+            spent[name] += perf_counter() - began
+            return result
+
+        return wrapper
+
+    agent, env = classic(width, seed=0)
+    originals = [
+        (owner, name, getattr(owner, name))
+        for owner, name in zip((env, env, step, step), spent, strict=True)
+    ]
+    for owner, name, function in originals:
+        setattr(owner, name, timed(name, function))
+    total = seconds(lambda: train(agent, env, DQN_STEPS, 0))
+    for owner, name, function in originals:
+        setattr(owner, name, function)
+    parts = [spent["step"] + spent["reset"], spent["compute_gradient"], spent["apply_gradient"]]
+    return [f"{part / total:.0%}" for part in (*parts, total - sum(parts))]
+
+
+MEASURES: dict[str, Callable[[int], float]] = {
+    "64, train": partial(through_train, 64),
+    "64, own loop": partial(through_own_loop, 64),
+    "64, peer": partial(peer, 64),
+    "64, torch": partial(through_train, 64, backend="torch"),
+    "256, train": partial(through_train, 256),
+    "256, peer": partial(peer, 256),
+    "table, train": partial(table, train),
+    "bare lake": bare_lake,
+    "table, own loop": partial(table, own_loop),
+    "import rlcore": partial(process, "import rlcore"),
+    "import gymnasium": partial(process, "import gymnasium"),
+    "first update": partial(process, FIRST_UPDATE),
+    "import torch": partial(process, "import torch"),
+    "first update, compiling": first_process,
+}
+RATES = (
+    ("64×64, `train`", "64, train", "Stable-Baselines3", "64, peer"),
+    ("64×64, own loop", "64, own loop", "`train`", "64, train"),
+    ("256×256, `train`", "256, train", "Stable-Baselines3", "256, peer"),
+    ('64×64, `backend="torch"`', "64, torch", "Stable-Baselines3", "64, peer"),
+    ("`QTable`, `train`", "table, train", "bare FrozenLake", "bare lake"),
+    ("`QTable`, own loop", "table, own loop", "bare FrozenLake", "bare lake"),
+)
+START_UPS = (
+    ("`import rlcore`", "import rlcore", "`import gymnasium`", "import gymnasium"),
+    ("a DQN's first update", "first update", "`import torch`", "import torch"),
+    ("the same, compiling first", "first update, compiling", "`import torch`", "import torch"),
+)
+
+
+def main() -> None:
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    process(FIRST_UPDATE, 0)  # fills the kernel cache
+    rounds = [{name: run(seed) for name, run in MEASURES.items()} for seed in range(ROUNDS)]
+    records = {name: [round(figures[name], 3) for figures in rounds] for name in MEASURES}
+    middle = {name: median(figures) for name, figures in records.items()}
+    for unit, form, comparisons in (("steps/s", ",.0f", RATES), ("seconds", ".2f", START_UPS)):
+        print_table(
+            ("work", unit, "compared with", unit, "ratio"),
+            [
+                (
+                    work,
+                    format(middle[ours], form),
+                    other,
+                    format(middle[theirs], form),
+                    f"{middle[ours] / middle[theirs]:.2f}",
+                )
+                for work, ours, other, theirs in comparisons
+            ],
+        )
+    split = {f"{width}×{width}": shares(width) for width in (64, 256)}
+    print_table(
+        ("network", "environment", "forward and backward", "Adam", "the rest"),
+        [(name, *parts) for name, parts in split.items()],
+    )
+    save_results("speed", {**records, "shares": split})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+"""The agents of `lunar_lander.py`: the published ones and rlcore's own.
+
+The published ones are from Filip Pavlove's "LunarLander (Deep) Q-learning".
+"""
+
+from itertools import combinations
+
+import gymnasium as gym
+import numpy as np
+
+import rlcore
+
+NAMES = ("x", "y", "x speed", "y speed", "angle", "spin", "left leg", "right leg")
+
+
+def random_flights(env, seed, episodes=300):
+    """Return the observations of random play."""
+    generator, seen = np.random.default_rng(seed), []
+    for episode in range(episodes):
+        env.reset(seed=None if episode else seed)
+        ended = False
+        while not ended:
+            obs, _, terminated, truncated, _ = env.step(int(generator.integers(4)))
+            seen.append(obs)
+            ended = terminated or truncated
+    return np.array(seen)
+
+
+def default_dqn(env, seed):
+    return rlcore.DQN(env.observation_space, env.action_space, seed=seed)
+
+
+def best_dqn(env, seed):
+    return rlcore.DQN(
+        env.observation_space,
+        env.action_space,
+        hidden=(128, 128),
+        gamma=0.997,
+        learning_rate=rlcore.InverseSchedule(2e-3, 0, scale=100_000),
+        epsilon=rlcore.LinearSchedule(1, 0.02, duration=100_000),
+        train_every=4,
+        seed=seed,
+    )
+
+
+HIGH_EPSILON_EPISODES = 100
+
+
+def published_dqn(env, seed):
+    """The write-up fixes the first four settings, and leaves the others open."""
+    return rlcore.DQN.classic(
+        env.observation_space,
+        env.action_space,
+        hidden=(64, 64),
+        buffer_size=10_000,
+        gamma=0.99,
+        batch_size=128,
+        learning_rate=rlcore.ExponentialSchedule(1e-3, 1e-5, decay=0.996, per="episode"),
+        epsilon=rlcore.LinearSchedule(1, 0.05, duration=2 * HIGH_EPSILON_EPISODES, per="episode"),
+        target_every=250,
+        seed=seed,
+    )
+
+
+def published_table(env, seed):
+    """The write-up's bins. It gives no bounds, learning rate or ε, so those are ours."""
+    low, high = np.percentile(random_flights(env, seed), [0.5, 99.5], axis=0)
+    low[6:], high[6:] = 0, 1
+    return rlcore.QTable(
+        env.observation_space,
+        env.action_space,
+        discretizer=rlcore.Discretizer(bins=(12, 10, 5, 5, 6, 5, 2, 2), low=low, high=high),
+        learning_rate=0.1,
+        epsilon=rlcore.InverseSchedule(1, 0.05, scale=2000, per="episode"),
+        seed=seed,
+    )
+
+
+def best_table(env, seed):
+    """Tiles over every three of the six continuous dimensions, each crossed with the legs."""
+    tiles = rlcore.TileCoder(
+        bins=(5, 5, 5, 5, 5, 5, 1, 1),
+        low=(-0.6, 0, -0.8, -1, -0.5, -0.5, 0, 0),
+        high=(0.6, 1.2, 0.8, 0.3, 0.5, 0.5, 1, 1),
+        tilings=4,
+        groups=[(*triple, 6, 7) for triple in combinations(range(6), 3)],
+    )
+    return rlcore.QTable(
+        env.observation_space,
+        env.action_space,
+        discretizer=tiles,
+        rule="sarsa",
+        trace_decay=0.8,
+        gamma=0.995,
+        learning_rate=rlcore.InverseSchedule(0.4, 0, scale=300_000),
+        epsilon=rlcore.InverseSchedule(0.3, 0.01, scale=30_000),
+        seed=seed,
+    )
+
+
+class HeuristicPilot:
+    """Gymnasium's hand-written controller, to compare with."""
+
+    def __init__(self):
+        self._env = gym.make("LunarLander-v3")
+
+    def act(self, obs, *, greedy=False, mask=None):
+        return int(gym.envs.box2d.lunar_lander.heuristic(self._env, obs))
+
+    def observe(self, *transition, **masks):
+        """It does not learn."""
+
+
+# For each agent and mode: how to make it, and how long to train it.
+RECIPES = {
+    ("dqn", "default"): (default_dqn, {"steps": 300_000}),
+    ("dqn", "best"): (best_dqn, {"steps": 1_500_000}),
+    ("dqn", "published"): (published_dqn, {"episodes": HIGH_EPSILON_EPISODES + 875}),
+    ("table", "best"): (best_table, {"steps": 800_000}),
+    ("table", "published"): (published_table, {"episodes": 200_000}),
+}

@@ -1,0 +1,82 @@
+"""Scores a LunarLander agent by its return and by its correct landings."""
+
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from multiprocessing import get_context
+
+import gymnasium as gym
+import numpy as np
+from scipy.stats import binomtest
+
+import rlcore
+
+_EPISODES_PER_SEED = 500
+
+
+class LandingJudge(gym.Wrapper):
+    """Notes whether each episode ends at rest on both legs, over the pad.
+
+    `strict` wants both legs between the flags, and `loose` only the hull's centre.
+    """
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.strict, self.loose = [], []
+
+    def step(self, action):
+        result = _, _, terminated, truncated, _ = self.env.step(action)
+        if terminated or truncated:
+            world = self.env.unwrapped
+            at_rest = terminated and not world.game_over and not world.lander.awake
+            # Ask the physics: the observation's leg flags drop when one of several contacts ends.
+            standing = at_rest and all(self._touches_ground(leg) for leg in world.legs)
+            self.strict.append(standing and all(self._over_pad(leg) for leg in world.legs))
+            self.loose.append(standing and self._over_pad(world.lander))
+        return result
+
+    def _touches_ground(self, body):
+        ground = self.env.unwrapped.moon
+        return any(edge.contact.touching and edge.other == ground for edge in body.contacts)
+
+    def _over_pad(self, body):
+        return self.env.unwrapped.helipad_x1 <= body.position.x <= self.env.unwrapped.helipad_x2
+
+
+@dataclass
+class Score:
+    evaluation: rlcore.Evaluation
+    strict: int
+    loose: int
+
+    def share(self, landings):
+        """Write a number of landings as a share, with Wilson's 95% interval."""
+        test = binomtest(landings, len(self.evaluation.returns))
+        low, high = test.proportion_ci(method="wilson")
+        return f"{test.statistic:.1%} ({low:.1%} to {high:.1%})"
+
+    def __str__(self):
+        return (
+            f"{self.evaluation}\ncorrect landings: {self.share(self.strict)}; "
+            f"with only the hull's centre over the pad: {self.share(self.loose)}"
+        )
+
+
+def _play(agent, episodes, seed):
+    judge = LandingJudge(gym.make("LunarLander-v3"))
+    played = rlcore.evaluate(agent, judge, episodes=episodes, seed=seed)
+    return played.returns, played.lengths, sum(judge.strict), sum(judge.loose)
+
+
+def score(agent, episodes, seed, workers=1):
+    """Play greedy episodes. The result is the same with any number of workers."""
+    starts = range(0, episodes, _EPISODES_PER_SEED)
+    shares = [min(_EPISODES_PER_SEED, episodes - start) for start in starts]
+    jobs = [agent] * len(shares), shares, [seed + start for start in starts]
+    if workers == 1 or len(shares) == 1:
+        parts = list(map(_play, *jobs))
+    else:
+        with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
+            parts = list(pool.map(_play, *jobs))
+    returns, lengths, strict, loose = zip(*parts, strict=True)
+    evaluation = rlcore.Evaluation(np.concatenate(returns), np.concatenate(lengths), cut=0)
+    return Score(evaluation, sum(strict), sum(loose))

@@ -1,0 +1,57 @@
+"""Value-based reinforcement learning for Gymnasium, from Q-tables to DQN."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rlcore import callbacks, planning, rules
+from rlcore.agents.tabular import QTable
+from rlcore.discretizers import Discretizer, TileCoder
+from rlcore.files import load, save
+from rlcore.protocol import Agent
+from rlcore.running import Evaluation, History, VectorAgent, evaluate, record, train
+from rlcore.schedules import ExponentialSchedule, InverseSchedule, LinearSchedule
+
+if TYPE_CHECKING:
+    from rlcore import plot as plot
+    from rlcore.agents.deep.dqn import DQN
+    from rlcore.replay import Batch, ReplayBuffer
+
+__all__ = [
+    "DQN",
+    "Agent",
+    "Batch",
+    "Discretizer",
+    "Evaluation",
+    "ExponentialSchedule",
+    "History",
+    "InverseSchedule",
+    "LinearSchedule",
+    "QTable",
+    "ReplayBuffer",
+    "TileCoder",
+    "VectorAgent",
+    "callbacks",
+    "evaluate",
+    "load",
+    "planning",
+    "record",
+    "rules",
+    "save",
+    "train",
+]
+
+# These load Numba, which a tabular program does without.
+_LAZY = {"DQN": "agents.deep.dqn", "Batch": "replay", "ReplayBuffer": "replay"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "plot":
+            return import_module("rlcore.plot")
+        if name not in _LAZY:
+            raise AttributeError(f"module 'rlcore' has no attribute {name!r}")
+        return getattr(import_module(f"rlcore.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The compiled CPU learner for multilayer networks."""

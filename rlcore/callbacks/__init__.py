@@ -1,0 +1,6 @@
+"""Callbacks for `train`. All of them take part in checkpoints."""
+
+from rlcore.callbacks.logs import CSVLog, TensorBoard
+from rlcore.callbacks.scores import Evaluate, StopAtScore
+
+__all__ = ["CSVLog", "Evaluate", "StopAtScore", "TensorBoard"]

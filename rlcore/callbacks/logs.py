@@ -1,0 +1,140 @@
+"""Callbacks that write a line of figures for each episode."""
+
+import csv
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from rlcore.agents.common import BuiltInAgent, Tally
+from rlcore.extras import needs
+from rlcore.protocol import FilePath, State
+from rlcore.running import History
+
+_COLUMNS = ("episode", "step", "return", "length", "epsilon", "loss", "mean_q", "steps_per_second")
+
+
+class _Figures:
+    """Measures each episode, counting on over all runs. Leaves out what the agent lacks."""
+
+    def __init__(self) -> None:
+        self.episode = self.steps_before = 0
+
+    def start(self, agent: Any, history: History) -> None:
+        self._tally = agent._keep_tally() if isinstance(agent, BuiltInAgent) else Tally()
+        self._mark(history)
+
+    def _mark(self, history: History) -> None:
+        tally = self._tally
+        self._last = time.perf_counter(), history.steps, tally.updates, tally.loss, tally.value
+
+    def measure(self, agent: Any, history: History) -> dict[str, float]:
+        before = self._last
+        self._mark(history)
+        seconds, steps, updates, loss, value = (
+            a - b for a, b in zip(self._last, before, strict=True)
+        )
+        self.episode += 1
+        figures = {
+            "episode": self.episode,
+            "step": self.steps_before + history.steps,
+            "return": history.returns.item(-1),
+            "length": history.lengths.item(-1),
+        }
+        if isinstance(epsilon := getattr(agent, "epsilon", None), float):
+            figures["epsilon"] = epsilon
+        if updates:
+            figures |= {"loss": loss / updates, "mean_q": value / updates}
+        if steps and seconds:
+            figures["steps_per_second"] = steps / seconds
+        return figures
+
+
+class CSVLog:
+    """Append a row to a CSV file after each episode.
+
+    The columns are `episode`, `step`, `return`, `length`, `epsilon`, `loss`, `mean_q` and
+    `steps_per_second`. The loss and Q are means over the updates since the last row, and empty if
+    there were none. A resumed run replaces the rows written after its checkpoint.
+    """
+
+    def __init__(self, path: FilePath) -> None:
+        self._path, self._figures = Path(path), _Figures()
+        self._restored_size: int | None = None
+
+    def _size(self) -> int:
+        return self._path.stat().st_size if self._path.exists() else 0
+
+    def on_start(self, agent: Any, history: History) -> None:
+        """Open the file."""
+        if self._size():
+            with self._path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+                if tuple(next(csv.reader(file), ())) != _COLUMNS:
+                    raise ValueError(f"{self._path} exists, and is not a log of episodes")
+            if self._restored_size is not None:
+                os.truncate(self._path, min(self._restored_size, self._size()))
+        self._restored_size = None
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = self._path.open("a", buffering=1, encoding="utf-8", newline="")
+        self._writer = csv.DictWriter(self._file, _COLUMNS)
+        if not self._size():
+            self._writer.writeheader()
+        self._figures.start(agent, history)
+
+    def __call__(self, agent: Any, history: History) -> None:
+        self._writer.writerow(self._figures.measure(agent, history))
+
+    def on_end(self, agent: Any, history: History) -> None:
+        """Close the file."""
+        self._figures.steps_before += history.steps
+        self._file.close()
+
+    def state_dict(self) -> State:
+        """Return how far the log has come."""
+        return {"counts": (self._figures.episode, self._figures.steps_before), "size": self._size()}
+
+    def load_state_dict(self, state: State) -> None:
+        """Invert `state_dict`."""
+        self._figures.episode, self._figures.steps_before = state["counts"]
+        self._restored_size = state["size"]
+
+
+class TensorBoard:
+    """Log `CSVLog`'s figures as scalars over steps. Needs the `tensorboard` extra."""
+
+    def __init__(self, folder: FilePath) -> None:
+        with needs("tensorboard"):
+            from tensorboard.compat.proto import event_pb2
+            from tensorboard.summary.writer.event_file_writer import EventFileWriter
+        self._events, self._open = event_pb2, EventFileWriter
+        self._folder, self._figures = os.fspath(folder), _Figures()
+
+    def on_start(self, agent: Any, history: History) -> None:
+        """Begin an event file."""
+        self._writer = self._open(self._folder, max_queue_size=1000, flush_secs=5)
+        if history.steps:  # makes TensorBoard drop what a killed run logged after its checkpoint
+            restart = self._events.SessionLog(status=self._events.SessionLog.START)
+            step = self._figures.steps_before + history.steps + 1
+            self._writer.add_event(self._events.Event(step=step, session_log=restart))
+        self._figures.start(agent, history)
+
+    def __call__(self, agent: Any, history: History) -> None:
+        figures = self._figures.measure(agent, history)
+        event = self._events.Event(wall_time=time.time(), step=figures.pop("step"))
+        del figures["episode"]
+        for tag, value in figures.items():
+            event.summary.value.add(tag=tag, simple_value=value)
+        self._writer.add_event(event)
+
+    def on_end(self, agent: Any, history: History) -> None:
+        """Write what is queued."""
+        self._figures.steps_before += history.steps
+        self._writer.close()
+
+    def state_dict(self) -> State:
+        """Return how far the log has come."""
+        return {"counts": (self._figures.episode, self._figures.steps_before)}
+
+    def load_state_dict(self, state: State) -> None:
+        """Invert `state_dict`."""
+        self._figures.episode, self._figures.steps_before = state["counts"]

@@ -1,0 +1,100 @@
+"""Overlapping grids."""
+
+import math
+from collections.abc import Iterable
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rlcore import checks
+from rlcore.discretizers.arguments import check_grid, check_obs
+from rlcore.memory import allocating, count_text
+from rlcore.protocol import Array, State
+from rlcore.spaces.leaves import strides
+
+
+class TileCoder:
+    """Tile coding (Sutton and Barto 2018, section 9.5.4): several grids, each shifted a little.
+
+    Args:
+        bins: A tile is `(high - low) / bins` wide. Per dimension, or one for all. One bin from 0
+            to 1 keeps the two values of a flag apart.
+        low: Lower values count as this one.
+        high: Higher values count as this one.
+        tilings: The number of grids over each group. Grid `t` is shifted by `t * (2 * d + 1) /
+            tilings` of a tile in dimension `d`, so that the shifts don't line up on a diagonal.
+        groups: Lists of dimensions that get grids of their own. By default, all in one.
+    """
+
+    def __init__(
+        self,
+        *,
+        bins: ArrayLike,
+        low: ArrayLike,
+        high: ArrayLike,
+        tilings: int = 8,
+        groups: Iterable[Iterable[int]] | None = None,
+    ) -> None:
+        counts, lows, highs = check_grid(bins, low, high)
+        self._bins, self._low, self._high = np.array(counts), np.array(lows), np.array(highs)
+        self._tilings = checks.integer("tilings", tilings)
+        self._groups = _check_groups(groups, len(counts))
+        # A shifted grid needs one more tile to reach the upper bound.
+        sizes = [math.prod(counts[d] + 1 for d in group) for group in self._groups]
+        self._n: int = sum(sizes) * self._tilings
+        what = f"A table over {count_text(self._n)} tiles"
+        with allocating(8 * self._n, what, "Lower bins or tilings, or use groups"):
+            tiling = np.arange(self._tilings)[:, None]
+            self._shifts = tiling * (2 * np.arange(len(counts)) + 1) % tilings / tilings
+        self._strides = np.zeros((len(counts), len(sizes)))
+        for column, group in enumerate(self._groups):
+            self._strides[group, column] = strides(self._bins[group] + 1)
+        self._firsts = tiling * sum(sizes) + list(accumulate(sizes[:-1], initial=0))
+        self._tiles_per_unit = self._bins / (self._high - self._low)
+
+    @property
+    def bins(self) -> tuple[int, ...]:
+        """The number of tile widths between the bounds, in each dimension."""
+        return tuple(self._bins.tolist())
+
+    @property
+    def n(self) -> int:
+        """The number of tiles."""
+        return self._n
+
+    def __call__(self, obs: ArrayLike) -> Array:
+        """Return the active tiles, each below `n`: one for each tiling of each group."""
+        values = np.array(check_obs(obs, len(self._bins)))
+        inside = (
+            np.minimum(np.maximum(values, self._low), self._high) - self._low
+        ) * self._tiles_per_unit
+        # Rounding must not leave the upper bound just short of the last tile.
+        position = np.where(values < self._high, inside, self._bins)
+        cells = np.floor(position + self._shifts)
+        tiles: Array = (cells.dot(self._strides) + self._firsts).astype(np.int64).ravel()
+        return tiles
+
+    def _describe(self) -> State:
+        grid = {"bins": self._bins, "low": self._low, "high": self._high}
+        return {**grid, "tilings": self._tilings, "groups": self._groups}
+
+    def __repr__(self) -> str:
+        return f"<TileCoder with {self._n:,} tiles, {self._firsts.size} active>"
+
+
+def _check_groups(groups: Iterable[Iterable[int]] | None, dimensions: int) -> list[list[int]]:
+    if groups is None:
+        return [list(range(dimensions))]
+    try:
+        lists = [list(group) for group in groups]
+    except TypeError:
+        raise TypeError(
+            f"groups must be lists of dimensions, like [[0, 1]], not {groups}"
+        ) from None
+    lists = [[checks.integer("a dimension in groups", d, 0) for d in group] for group in lists]
+    if not lists or any(not g or len(set(g)) < len(g) or max(g) >= dimensions for g in lists):
+        raise ValueError(
+            f"each of groups must list different dimensions below {dimensions}: {lists}"
+        )
+    return lists

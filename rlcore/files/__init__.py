@@ -1,0 +1,5 @@
+"""Agents and runs on disk."""
+
+from rlcore.files.agents import load, save
+
+__all__ = ["load", "save"]

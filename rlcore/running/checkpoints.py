@@ -1,0 +1,92 @@
+"""A whole run in one file."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from rlcore import checks
+from rlcore.agents.common import BuiltInAgent
+from rlcore.files.container import read, restoring, write
+from rlcore.protocol import FilePath, State, Stateful
+from rlcore.running.environment import Env, Envs, spaces_of
+from rlcore.running.history import History
+from rlcore.spaces import describe_space
+
+PERIOD_SECONDS = 60.0
+_WAIT_PER_WRITE = 25  # a slow write puts the next one off, so that writing stays under 4%
+
+
+class Checkpoint:
+    """Writes and restores the agent, the history, the callbacks and the episode under way."""
+
+    def __init__(
+        self,
+        path: FilePath,
+        agent: Any,
+        env: Env | Envs,
+        seed: int | None,
+        callbacks: Sequence[Any],
+        history: History,
+        run: Stateful,
+    ) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"checkpoint must be a path, not {path!r}")
+        if not isinstance(agent, Stateful):
+            raise TypeError(
+                f"checkpoint needs an agent with state_dict and load_state_dict methods, and "
+                f"{type(agent).__name__} lacks them"
+            )
+        self._path, self._agent, self._history, self._run = path, agent, history, run
+        self._callbacks = [callback for callback in callbacks if isinstance(callback, Stateful)]
+        self._built_in = type(agent).state_dict is BuiltInAgent.state_dict
+        observations, actions = spaces_of(env)
+        self._setup = {
+            "agent": agent._describe()["kind"] if self._built_in else type(agent).__name__,  # type: ignore[attr-defined]
+            "the agent's seed": getattr(agent, "_seed", None) if self._built_in else None,
+            "env": getattr(env.spec, "id", None),
+            "observation_space": describe_space(observations),
+            "action_space": describe_space(actions),
+            "seed": seed,
+            "callbacks": [type(callback).__name__ for callback in self._callbacks],
+        }
+        self.due = 0.0
+        self.steps = 0
+        """How far the run in the file has come."""
+
+    def open(self) -> None:
+        """Restore the run in the file. With none, write one, so that a bad path fails now."""
+        if not Path(self._path).exists():
+            self.write()
+            return
+        contents = read(self._path)
+        with restoring(self._path):
+            if "run" not in contents:
+                raise ValueError("it is a saved agent, not a checkpoint; use another path")
+            run = contents["run"]
+            checks.same(run["setup"], self._setup, "")
+            self._agent.load_state_dict(contents["agent" if self._built_in else "own_agent"])
+            for callback, state in zip(self._callbacks, run["callbacks"], strict=True):
+                callback.load_state_dict(state)
+            self._history._load(run["history"])
+        self._run.load_state_dict(run["episode"])
+        self.due, self.steps = monotonic() + PERIOD_SECONDS, self._history.steps
+
+    def write(self) -> None:
+        """Write the run as it stands."""
+        began = monotonic()
+        run = {
+            "setup": self._setup,
+            "history": self._history._state(),
+            "callbacks": [callback.state_dict() for callback in self._callbacks],
+            "episode": self._run.state_dict(),
+        }
+        contents: State = {"run": run}
+        if self._built_in:
+            contents["agent"] = self._agent._state(replay=True)  # type: ignore[attr-defined]
+        else:
+            contents["own_agent"] = self._agent.state_dict()
+        write(self._path, contents)
+        self.steps = self._history.steps
+        self.due = monotonic() + max(PERIOD_SECONDS, _WAIT_PER_WRITE * (monotonic() - began))

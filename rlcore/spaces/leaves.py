@@ -1,0 +1,131 @@
+"""The spaces that hold numbers, as opposed to `Tuple` and `Dict`, which hold spaces."""
+
+import math
+import reprlib
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlcore.protocol import Array
+
+GridSpace = spaces.Discrete[Any] | spaces.MultiDiscrete | spaces.MultiBinary
+GRID_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def numeric(value: Any, name: str) -> Array:
+    """Return a value as an array of real numbers, possibly the same array."""
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise TypeError(f"{name} is not an array of numbers: {reprlib.repr(value)}") from error
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be numeric, not {reprlib.repr(value)}")
+    return array
+
+
+def shaped(value: Any, name: str, shape: tuple[int, ...]) -> Array:
+    """Return a value as an array of real numbers with the given shape."""
+    array = numeric(value, name)
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape}, but must have shape {shape}")
+    return array
+
+
+class BoxLeaf:
+    """A `Box`. Its bounds are not enforced: many environments overstep their own."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        self.space = space
+        self.shape = space.shape
+        self.size = math.prod(space.shape)
+        self.dtype = np.dtype(space.dtype)
+        self.low, self.high = space.low.ravel(), space.high.ravel()
+        self.feature_shape = space.shape
+
+    def read(self, value: Any, name: str, batch: tuple[int, ...] = ()) -> Array:
+        """Check a value, or a batch of them, and return it flat."""
+        array = given = shaped(value, name, batch + self.shape)
+        if given.dtype.kind == "f" and not np.isfinite(given).all():
+            raise ValueError(f"{name} contains NaN or infinity")
+        if given.dtype != self.dtype:
+            with np.errstate(all="ignore"):
+                array = given.astype(self.dtype)
+            if not (np.isfinite(array) if self.dtype.kind == "f" else array == given).all():
+                raise ValueError(f"{name} has values that its space's {self.dtype} can't hold")
+        return array.reshape(*batch, self.size)
+
+    def restore(self, flat: Array) -> Array:
+        """Invert `read`."""
+        return flat.astype(self.dtype).reshape(flat.shape[:-1] + self.shape)
+
+
+class GridLeaf:
+    """A `Discrete`, `MultiDiscrete` or `MultiBinary`: numbers that each take `counts` values."""
+
+    def __init__(self, space: GridSpace) -> None:
+        self.space = space
+        self.shape: tuple[int, ...] = space.shape or ()
+        self.size = math.prod(self.shape)
+        self.one_hot = not isinstance(space, spaces.MultiBinary)
+        self.scalar = isinstance(space, spaces.Discrete)
+        if isinstance(space, spaces.MultiBinary):
+            self.counts, self.low = np.full(self.size, 2), np.zeros(self.size, np.int64)
+        else:
+            counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            self.counts = np.ravel(counts).astype(np.int64)
+            self.low = np.ravel(space.start).astype(np.int64)
+        self.high = self.low + self.counts - 1
+        self.dtype = np.min_scalar_type(self.counts.max(initial=1) - 1)
+        self.feature_shape = (sum(self.counts.tolist()),) if self.one_hot else self.shape
+        self.start = int(self.low[0]) if self.scalar else 0
+        self._scalar_count = int(self.counts[0]) if self.scalar else 0
+
+    @cached_property
+    def n(self) -> int:
+        """The number of different values."""
+        return int(math.prod(self.counts.tolist()))
+
+    @cached_property
+    def strides(self) -> Array:
+        """What each number is worth in an index."""
+        return strides(self.counts)
+
+    def read(self, value: Any, name: str, batch: tuple[int, ...] = ()) -> Array:
+        """Check a value, or a batch of them, and return it flat and counted from 0."""
+        array = numeric(value, name)
+        if self.scalar and array.shape == (*batch, 1):
+            array = array[..., 0]
+        flat = shaped(array, name, batch + self.shape).reshape(*batch, self.size)
+        kind = flat.dtype.kind
+        if kind == "f" and not np.isfinite(flat).all():
+            raise ValueError(f"{name} contains NaN or infinity")
+        # A lone float or bool is usually a reward or a flag in the wrong place.
+        if self.scalar and (kind == "f" or (kind == "b" and self.n > 2)):
+            raise TypeError(f"{name} must be an integer in {self.space}, not {reprlib.repr(value)}")
+        outside = (flat < self.low) | (flat > self.high)
+        if outside.any() or (kind == "f" and (flat % 1).any()):
+            raise ValueError(f"{name} is {reprlib.repr(value)}, which is not in {self.space}")
+        return flat.astype(np.int64) - self.low
+
+    def restore(self, flat: Array) -> Array:
+        """Invert `read`."""
+        values: Array = (flat.astype(np.int64) + self.low).astype(self.space.dtype)
+        return values.reshape(flat.shape[:-1] + self.shape)
+
+    def index(self, value: Any, name: str) -> int:
+        """Check one value and return its number, below `n`."""
+        if type(value) is int or isinstance(value, np.integer):
+            index = int(value) - self.start
+            if 0 <= index < self._scalar_count:
+                return index
+        return int(self.read(value, name) @ self.strides)
+
+
+def strides(counts: Array) -> Array:
+    """Return the weights that turn digits with these counts into an index, last digit fastest."""
+    return np.append(np.cumprod(counts[:0:-1], dtype=np.int64)[::-1], 1)[: len(counts)]
+
+
+Leaf = BoxLeaf | GridLeaf

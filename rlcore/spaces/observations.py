@@ -1,0 +1,153 @@
+"""Observations of any nesting, as flat rows of numbers."""
+
+import math
+import reprlib
+from collections.abc import Iterator, Mapping
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rlcore.protocol import Array
+from rlcore.spaces.leaves import GRID_SPACES, BoxLeaf, GridLeaf, Leaf
+
+
+def sorted_keys(space: spaces.Dict) -> list[Any]:
+    """Return the keys in an order that does not depend on how the space was written."""
+    return sorted(space.spaces, key=lambda key: (isinstance(key, str), key))
+
+
+def _find_leaves(space: Any, name: str) -> Iterator[Leaf]:
+    if isinstance(space, spaces.Dict):
+        for key in sorted_keys(space):
+            yield from _find_leaves(space[key], f"{name}[{key!r}]")
+    elif isinstance(space, spaces.Tuple):
+        for position, part in enumerate(space.spaces):
+            yield from _find_leaves(part, f"{name}[{position}]")
+    elif isinstance(space, spaces.Box):
+        yield BoxLeaf(space)
+    elif isinstance(space, GRID_SPACES):
+        yield GridLeaf(space)
+    else:
+        raise TypeError(
+            f"{name} is a {type(space).__name__}. It must be one of Gymnasium's Discrete, "
+            "MultiDiscrete, MultiBinary and Box spaces, or a Tuple or Dict of them"
+        )
+
+
+def _take_apart(space: Any, value: Any, name: str) -> Iterator[tuple[Any, str]]:
+    kind = type(space)  # isinstance on Gymnasium's abstract classes is slow
+    if kind is spaces.Box or kind is spaces.Discrete:
+        yield value, name
+    elif isinstance(space, spaces.Dict):
+        keys = sorted_keys(space)
+        if not isinstance(value, Mapping):
+            raise TypeError(f"{name} must be a dict with keys {keys}, not {reprlib.repr(value)}")
+        if value.keys() != space.spaces.keys():
+            raise ValueError(f"{name} has the keys {list(value)}, but its space has {keys}")
+        for key in keys:
+            yield from _take_apart(space[key], value[key], f"{name}[{key!r}]")
+    elif isinstance(space, spaces.Tuple):
+        parts = space.spaces
+        listed = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)
+        if not listed or len(value) != len(parts):
+            raise ValueError(f"{name} must be a tuple of {len(parts)}, not {reprlib.repr(value)}")
+        for position, part in enumerate(parts):
+            yield from _take_apart(part, value[position], f"{name}[{position}]")
+    else:
+        yield value, name
+
+
+def _put_together(space: Any, parts: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _put_together(space[key], parts) for key in sorted_keys(space)}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_put_together(part, parts) for part in space.spaces)
+    return next(parts)
+
+
+def _spans(sizes: list[int]) -> list[slice]:
+    return [slice(*span) for span in pairwise(accumulate(sizes, initial=0))]
+
+
+class ObservationCoder:
+    """Checks and copies observations into rows, with one column for each number in them.
+
+    A discrete number is stored counted from 0, in the narrowest type that holds the whole row.
+    A network's *features* are the same columns with the categorical ones made one-hot.
+    """
+
+    def __init__(self, space: Space[Any]) -> None:
+        self.space = space
+        self.leaves = list(_find_leaves(space, "observation_space"))
+        self.width = sum(leaf.size for leaf in self.leaves)
+        if self.width == 0:
+            raise ValueError(f"observation_space is empty: {space}")
+        self.dtype = np.result_type(*(leaf.dtype for leaf in self.leaves))
+        if self.dtype in (np.float16, np.longdouble):  # neither can be compiled for
+            self.dtype = np.dtype(np.float32 if self.dtype == np.float16 else np.float64)
+        self.columns = _spans([leaf.size for leaf in self.leaves])
+        self._features = _spans([math.prod(leaf.feature_shape) for leaf in self.leaves])
+        self.feature_count: int = self._features[-1].stop
+        is_short_vector = isinstance(space, spaces.Box) and self.width <= 64
+        self._quick_shape = space.shape if is_short_vector and space.dtype == self.dtype else None
+        self._latest = b"", np.empty(0)
+
+    def row(self, obs: Any, name: str) -> Array:
+        """Return one observation as a row, which shares no memory with it and is never changed."""
+        if type(obs) is np.ndarray and obs.dtype == self.dtype and obs.shape == self._quick_shape:
+            # Each observation comes three times: as next_obs, to act, and as obs.
+            content, row = self._latest
+            if (given := obs.tobytes()) == content:
+                return row
+            row = obs.flatten()
+            if math.isfinite(sum(row.tolist())):
+                self._latest = given, row
+                return row
+        return self.rows(obs, name, ())
+
+    def rows(self, obs: Any, name: str, batch: tuple[int, ...]) -> Array:
+        """Return observations, batched as a vector environment does it, as new rows."""
+        rows = np.empty((*batch, self.width), self.dtype)
+        parts = _take_apart(self.space, obs, name)
+        for (part, label), leaf, columns in zip(parts, self.leaves, self.columns, strict=True):
+            if type(part) is int and not batch and isinstance(leaf, GridLeaf) and leaf.scalar:
+                rows[columns.start] = leaf.index(part, label)
+            else:
+                rows[..., columns] = leaf.read(part, label, batch)
+        return rows
+
+    def parts(self, obs: Any) -> list[Any]:
+        """Return the value of each leaf, as it was given."""
+        return [part for part, _ in _take_apart(self.space, obs, "obs")]
+
+    def restore(self, rows: Array) -> Any:
+        """Invert `rows`."""
+        pairs = zip(self.leaves, self.columns, strict=True)
+        return _put_together(self.space, (leaf.restore(rows[..., span]) for leaf, span in pairs))
+
+    def nest_features(self, features: Any) -> Any:
+        """Give a batch of flat features the space's nesting, and each `Box` its shape."""
+        parts = (
+            features[:, span].reshape(len(features), *leaf.feature_shape)
+            for leaf, span in zip(self.leaves, self._features, strict=True)
+        )
+        return _put_together(self.space, parts)
+
+    def counts(self) -> Array:
+        """Return how many values each column takes, with 0 for those of a `Box`."""
+        return self._per_column(lambda leaf: leaf.counts if isinstance(leaf, GridLeaf) else 0)
+
+    def one_hot_counts(self) -> Array:
+        """Return how many one-hot features each column becomes, with 0 if it stays a number."""
+        return self._per_column(
+            lambda leaf: leaf.counts if isinstance(leaf, GridLeaf) and leaf.one_hot else 0
+        )
+
+    def starts(self) -> Array:
+        """Return what was taken off each column to count it from 0."""
+        return self._per_column(lambda leaf: leaf.low if isinstance(leaf, GridLeaf) else 0)
+
+    def _per_column(self, of_leaf: Any) -> Array:
+        return np.concatenate([np.broadcast_to(of_leaf(leaf), leaf.size) for leaf in self.leaves])

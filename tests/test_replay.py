@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+from rlcore import ReplayBuffer
+
+STATES, ACTIONS = spaces.Discrete(1000, start=-1), spaces.Discrete(2, start=5)
+
+
+def contents(buffer):
+    batch = buffer.sample(400)
+    columns = [batch.obs, batch.action, batch.reward, batch.discount, batch.next_obs]
+    masks = [np.ones((400, 2), bool) if m is None else m for m in (batch.mask, batch.next_mask)]
+    columns = [column.tolist() for column in columns] + [map(tuple, m.tolist()) for m in masks]
+    return set(zip(*columns, strict=True))
+
+
+class BufferAgainstList(RuleBasedStateMachine):
+    masks = st.sampled_from([None, (True, False), (False, True)])
+
+    @initialize(capacity=st.integers(1, 6), n_step=st.integers(1, 4))
+    def start(self, capacity, n_step):
+        self.buffer = ReplayBuffer(STATES, ACTIONS, capacity=capacity, n_step=n_step, gamma=0.5)
+        self.capacity, self.n_step, self.steps, self.state = capacity, n_step, [], -1
+
+    @rule(
+        action=st.integers(5, 6),
+        reward=st.integers(-4, 4),
+        event=st.sampled_from(["none"] * 5 + ["break", "terminated", "truncated", "both"]),
+        mask=masks,
+        next_mask=masks,
+    )
+    def add(self, action, reward, event, mask, next_mask):
+        obs = self.state + (event == "break")
+        self.state = obs + 1
+        flags = event in ("terminated", "both"), event in ("truncated", "both")
+        self.buffer.add(obs, action, reward, self.state, *flags, mask=mask, next_mask=next_mask)
+        masks = (allowed or (True, True) for allowed in (mask, next_mask))
+        self.steps.append((obs, action, reward, self.state, *flags, *masks))
+
+    def naive_row(self, first):
+        window = [self.steps[first]]
+        for step in self.steps[first + 1 : first + self.n_step]:
+            if any(window[-1][4:6]) or step[0] != window[-1][3]:
+                break
+            window.append(step)
+        reward = sum(0.5**age * step[2] for age, step in enumerate(window))
+        discount = 0.0 if window[-1][4] else 0.5 ** len(window)
+        return *window[0][:2], reward, discount, window[-1][3], window[0][6], window[-1][7]
+
+    @invariant()
+    def holds_the_latest_windows(self):
+        kept = range(len(self.steps))[-self.capacity :]
+        assert len(self.buffer) == len(kept)
+        if kept:
+            assert contents(self.buffer) == set(map(self.naive_row, kept))
+
+
+TestBufferAgainstList = BufferAgainstList.TestCase
+
+
+@pytest.mark.parametrize(("terminated", "target"), [(False, 4), (True, 2)])
+def test_a_short_episodes_target(terminated, target):
+    buffer = ReplayBuffer(STATES, ACTIONS, capacity=9, n_step=3, gamma=0.5, seed=0)
+    buffer.add(0, 5, 1, 1, False, False)
+    buffer.add(1, 5, 2, 2, terminated, True)
+    batch = buffer.sample(50)
+    assert set((batch.reward + batch.discount * 8)[batch.obs == 0]) == {target}
+
+
+def test_draws_are_uniform_and_follow_the_seed():
+    buffers = [ReplayBuffer(STATES, ACTIONS, capacity=99, seed=seed) for seed in (1, 1, 2)]
+    for buffer in buffers:
+        for state in range(10):
+            buffer.add(state, 5, 0, 0, True, False)
+    first, again, other = (buffer.sample(20_000).obs for buffer in buffers)
+    assert np.abs(np.bincount(first) - 2000).max() < 150
+    assert (first == again).all()
+    assert (first != other).any()
+    assert (first != buffers[0].sample(20_000).obs).any()
+
+
+def test_it_keeps_copies_in_the_spaces_form():
+    space = spaces.Dict(image=spaces.Box(0, 255, (2, 2), np.uint8))
+    buffer, image = (
+        ReplayBuffer(space, spaces.MultiBinary(2), capacity=2),
+        np.ones((2, 2), np.uint8),
+    )
+    buffer.add({"image": image}, [1, 0], 0, {"image": image + 1}, False, False)
+    image[:] = 9
+    batch = buffer.sample(1)
+    assert batch.obs["image"].dtype == np.uint8
+    assert batch.obs["image"].tolist() == [[[1, 1], [1, 1]]]
+    assert batch.action.tolist() == [[1, 0]]
+
+
+def test_bad_input():
+    with pytest.raises(ValueError, match="empty"):
+        ReplayBuffer(STATES, ACTIONS, capacity=2).sample(1)
+    with pytest.raises(MemoryError, match=r"capacity=10,000,000,000,000.*GB"):
+        ReplayBuffer(STATES, ACTIONS, capacity=10**13)

@@ -1,0 +1,181 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from worlds import TableWorld, random_mdp, train
+
+from rlcore import InverseSchedule, QTable, TileCoder, planning, rules
+
+STATES, ACTIONS = spaces.Discrete(4), spaces.Discrete(2)
+RULES = ["q_learning", "double_q", "sarsa", "expected_sarsa"]
+states, shares, seeds = st.integers(0, 3), st.floats(0, 1), st.integers(0, 999)
+steps = st.tuples(states, st.integers(0, 1), st.floats(-1, 1), states, st.booleans(), st.booleans())
+
+
+def filled(seed, **keywords):
+    agent = QTable(STATES, ACTIONS, seed=0, **keywords)
+    agent.table = np.random.default_rng(seed).integers(-3, 4, (4, 2))
+    return agent
+
+
+@given(seeds, steps, shares, shares, st.sampled_from([int, np.int64]))
+def test_one_step_moves_one_entry_by_the_rule(seed, step, rate, gamma, integer):
+    obs, action, reward, next_obs, terminated, truncated = step
+    agent = filled(seed, learning_rate=rate, gamma=gamma)
+    expected = agent.table.copy()
+    target = rules.q_learning_target(reward, rules.discount(gamma, terminated), expected[next_obs])
+    expected[obs, action] = rules.move_towards(expected[obs, action], target, rate)
+    agent.observe(integer(obs), action, reward, next_obs, terminated, truncated)
+    np.testing.assert_array_equal(agent.table, expected)
+    assert agent.visits[obs, action] == agent.visits.sum() == 1
+
+
+@given(st.lists(steps, max_size=40), shares, st.sampled_from(RULES), st.integers(1, 3))
+def test_values_stay_within_the_rewards_bounds(log, rate, rule, n_step):
+    agent = QTable(STATES, ACTIONS, rule=rule, learning_rate=rate, gamma=0.5, n_step=n_step, seed=0)
+    for step in log:
+        agent.observe(*step)
+    assert np.abs(agent.table).max() <= 2 * (rate > 0) + 1e-12
+
+
+def segments(log):
+    """Split a log at every end and every break."""
+    parts = [[]]
+    for step in log:
+        if parts[-1] and (any(parts[-1][-1][4:]) or parts[-1][-1][3] != step[0]):
+            parts.append([])
+        parts[-1].append(step)
+    return parts
+
+
+def naive(table, log, rule, n_step, decay, rate=0.3, gamma=0.9, epsilon=0.2):
+    """The textbook's algorithms, with a trace for every entry."""
+    for part in segments(log):
+        traces = np.zeros_like(table)
+        for time, (obs, action, *_) in enumerate(part):
+            window = part[time : time + n_step]
+            after = table[window[-1][3]]
+            if rule == "sarsa" and time + n_step < len(part):
+                value = after[part[time + n_step][1]]
+            else:
+                value = rules.expected_value(after, epsilon * (rule != "q_learning"))
+            target = sum(gamma**age * step[2] for age, step in enumerate(window))
+            target += gamma ** len(window) * value * (not window[-1][4])
+            if rule == "q_learning" and table[obs, action] < table[obs].max():
+                traces[:] = 0
+            traces[obs, action] = 1
+            table += rate * (target - table[obs, action]) * traces
+            traces *= gamma * decay
+    return table
+
+
+@settings(max_examples=150)
+@given(
+    seeds,
+    st.sampled_from(["q_learning", "sarsa", "expected_sarsa"]),
+    st.sampled_from([(1, 0), (2, 0), (4, 0), (1, 0.6), (1, 1)]),
+)
+def test_every_rule_equals_its_naive_twin(seed, rule, length):
+    generator, log, obs = np.random.default_rng(seed), [], 0
+    for time in range(30):
+        action, next_obs = int(generator.integers(2)), int(generator.integers(4))
+        terminated, truncated, jump = (generator.random(3) < 0.1).tolist()
+        log.append((obs, action, generator.normal(), next_obs, terminated, truncated or time == 29))
+        obs = int(generator.integers(4)) if jump else next_obs
+    keywords = {"learning_rate": 0.3, "gamma": 0.9, "epsilon": 0.2, "rule": rule}
+    agent = filled(seed, n_step=length[0], trace_decay=length[1], **keywords)
+    expected = naive(agent.table.copy(), log, rule, *length)
+    for step in log:
+        agent.observe(*step)
+    np.testing.assert_allclose(agent.table, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("terminated", "target"), [(False, 4), (True, 2)])
+def test_a_short_episodes_n_step_target(terminated, target):
+    agent = QTable(STATES, ACTIONS, learning_rate=1, gamma=0.5, n_step=3)
+    agent.table[2] = 8, 3
+    agent.observe(0, 0, 1, 1, False, False)
+    agent.observe(1, 1, 2, 2, terminated, True)
+    assert agent.table[0, 0] == target
+
+
+def test_double_q_judges_one_tables_choice_by_the_other():
+    outcomes = set()
+    for seed in range(8):
+        agent = QTable(STATES, ACTIONS, rule="double_q", learning_rate=1, gamma=1, seed=seed)
+        agent.table[1], agent._split[1] = (5, 4), (3, -2)  # the tables are (8, 2) and (2, 6)
+        agent.observe(0, 0, 0, 1, False, False)
+        outcomes.add(
+            (agent.table[0, 0] + agent._split[0, 0], agent.table[0, 0] - agent._split[0, 0])
+        )
+    assert outcomes == {(2, 0), (0, 2)}
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        *({"rule": rule} for rule in RULES),
+        *({"rule": rule, "trace_decay": 0.5} for rule in RULES),
+        *({"rule": rule, "planning_steps": 4} for rule in RULES),
+        {"rule": "sarsa", "n_step": 3},
+    ],
+    ids=str,
+)
+def test_convergence_to_the_exact_values(seed, keywords):
+    mdp = random_mdp(seed)
+    rate = InverseSchedule(1, 0, scale=3, per="visit")
+    agent = QTable(STATES, ACTIONS, gamma=0.6, epsilon=1, learning_rate=rate, seed=seed, **keywords)
+    train(agent, TableWorld(mdp, limit=8), steps=12_000, seed=seed)
+    exact = planning.value_iteration(mdp, gamma=0.6)
+    if "sarsa" in keywords["rule"]:  # the values of the exploring policy, which is uniform here
+        values = planning.evaluate_policy(mdp, np.full((4, 2), 0.5), gamma=0.6)
+        exact = planning.bellman_backup(mdp, np.c_[values, values], gamma=0.6)
+    np.testing.assert_allclose(agent.table, exact, atol=0.09)
+
+
+def test_planning_weighs_outcomes_by_their_frequency():
+    agent = QTable(STATES, ACTIONS, planning_steps=30, gamma=1, seed=0)
+    agent.observe(0, 0, 0, 1, False, False)
+    for reward, after in ((0, 2), (0, 2), (0, 2), (8, 3)):
+        agent.observe(1, 0, reward, after, True, False)
+    assert agent.table[:2, 0].tolist() == [2, 2]
+
+
+def test_traces_fade_out_so_their_cost_is_bounded():
+    agent = QTable(spaces.Discrete(10**6), ACTIONS, rule="sarsa", trace_decay=0.5)
+    for state in range(500):
+        agent.observe(state, 0, 1, state + 1, False, False)
+    assert 10 < agent._trajectory.pending[0].live < 40
+
+
+def test_tiles_share_the_learning_rate():
+    tiles = TileCoder(bins=4, low=0, high=4)
+    agent = QTable(spaces.Box(0, 4), ACTIONS, discretizer=tiles, learning_rate=0.5, initial_value=2)
+    agent.observe([1.01], 0, 10, [3], True, False)
+    assert [agent.q_values([x]).tolist() for x in (1.01, 1.51, 3)] == [[6, 2], [4, 2], [2, 2]]
+
+
+def test_the_default_finds_the_short_path_along_the_cliff():
+    env = gym.make("CliffWalking-v1")
+    agent = QTable(env.observation_space, env.action_space, seed=0)
+    train(agent, env, steps=60_000)
+    assert planning.evaluate_policy(env.unwrapped.P, agent.table.argmax(1), horizon=99)[36] == -13
+
+
+@pytest.mark.parametrize(
+    ("keywords", "cause"),
+    [
+        ({"rule": "q-learning"}, "rule"),
+        ({"n_step": 2, "trace_decay": 0.5}, "n_step or trace_decay"),
+        ({"planning_steps": 2, "discretizer": TileCoder(bins=2, low=0, high=4)}, "planning_steps"),
+        ({"discretizer": TileCoder(bins=[2, 2], low=0, high=4)}, "2 dimensions"),
+        ({"discretizer": round}, "discretizer"),
+        ({"learning_rate": 1.5}, "learning_rate"),
+    ],
+)
+def test_bad_settings(keywords, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        QTable(STATES, ACTIONS, **keywords)

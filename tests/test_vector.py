@@ -1,0 +1,161 @@
+import copy
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from worlds import AGENTS, Recorder, Walk, same_state, train
+
+import rlcore
+
+modes = pytest.mark.parametrize("mode", AutoresetMode)
+
+
+def walks(mode, kind=SyncVectorEnv, **keywords):
+    makers = [partial(Walk, limit=limit, **keywords) for limit in (2, 5, 9)]
+    return kind(makers, autoreset_mode=mode, **({"copy": False} if keywords.get("reuse") else {}))
+
+
+class Streaming(Recorder):
+    def __init__(self):
+        self.streams = []
+
+    def stream(self):
+        self.streams.append(Recorder())
+        return self.streams[-1]
+
+
+@modes
+@pytest.mark.parametrize(
+    ("kind", "reuse"), [(SyncVectorEnv, False), (SyncVectorEnv, True), (AsyncVectorEnv, False)]
+)
+@pytest.mark.parametrize("masked", [False, True])
+def test_each_stream_gets_its_copys_true_transitions(mode, kind, reuse, masked):
+    agent, env = Streaming(), walks(mode, kind, masked=masked, reuse=reuse)
+    history = train(agent, env, steps=100)
+    truths = env.get_attr("log")
+    env.close()
+    assert sum(len(stream.log) for stream in agent.streams) == history.steps == 100
+    for stream, truth in zip(agent.streams, truths, strict=True):
+        assert stream.log in (truth, truth[:-1])
+    ends = [step for stream in agent.streams for step in stream.log if any(step[4:6])]
+    assert history.episodes == len(ends)
+
+
+@modes
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_batch_learns_as_separate_streams_would(mode, name):
+    class Unbatched:
+        def __init__(self, agent):
+            self.act, self.observe, self.stream = agent.act, agent.observe, agent.stream
+
+    # Updates come between a batch's transitions, so only what is stored first can be compared.
+    keywords = {"learning_starts": 10**6, "n_step": 3} if "dqn" in name or "classic" in name else {}
+    agents = [AGENTS[name](Walk.observation_space, Walk.action_space, **keywords) for _ in range(2)]
+    train(agents[0], walks(mode, masked=True), steps=100)
+    train(Unbatched(agents[1]), walks(mode, masked=True), steps=100)
+    assert agents[0].steps == 100
+    assert same_state(*agents)
+
+
+@pytest.mark.parametrize("copies", [1, 7])
+def test_native_cartpoles_update_as_often_as_one(copies):
+    env = gym.make_vec("CartPole-v1", copies)
+    agent = AGENTS["dqn"](env.single_observation_space, env.single_action_space, train_every=3)
+    history = train(agent, env, steps=500)
+    assert agent._learner.updates == len(range(21, 501, 3))
+    assert history.returns.tolist() == history.lengths.tolist()
+    observations, outcomes, _ = (array[:500] for array in agent._replay.rows)
+    assert np.abs(observations[:, 0, 2]).max() < 0.21  # no step starts from a fallen pole
+    assert set(outcomes[:, 1].round()) == {1, 2, 3}
+    assert train(agent, env, episodes=5).episodes == 5
+
+
+@modes
+def test_a_users_own_vector_loop_equals_train(mode):
+    trained, looped = (AGENTS["dqn"](Walk.observation_space, Walk.action_space) for _ in range(2))
+    env = walks(mode, masked=True)
+    copies = rlcore.VectorAgent(looped, env)
+    obs, info = env.reset(seed=0)
+    for _ in range(30):
+        obs, reward, terminated, truncated, info = env.step(copies.act(obs, info))
+        copies.observe(obs, reward, terminated, truncated, info)
+        if mode is AutoresetMode.DISABLED and (terminated | truncated).any():
+            obs, info = env.reset(options={"reset_mask": terminated | truncated})
+    train(trained, walks(mode, masked=True), steps=looped.steps)
+    assert same_state(trained, looped)
+
+
+class Countdown(gym.Env):
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(1, start=4)
+
+    def __init__(self, length):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.time += 1
+        return 0, 1.0, self.time == self.length, False, {}
+
+
+@modes
+def test_evaluation_does_not_favour_short_episodes_and_cuts_long_ones(mode):
+    env = SyncVectorEnv([partial(Countdown, n) for n in (1, 20, None)], autoreset_mode=mode)
+    agent = rlcore.QTable(Countdown.observation_space, Countdown.action_space)
+    result = rlcore.evaluate(agent, env, episodes=7, max_steps=30)
+    assert sorted(result.returns) == sorted(result.lengths) == [1, 1, 1, 20, 20, 30, 30]
+    assert result.cut == 2
+    assert len(rlcore.evaluate(agent, env, episodes=2).returns) == 2
+
+
+class Scattered(gym.Env):
+    observation_space = spaces.Tuple(
+        [spaces.Discrete(2, start=3), spaces.Dict(a=spaces.MultiBinary(2))]
+    )
+    action_space = spaces.MultiDiscrete([2, 3], start=[-1, 0])
+
+    def reset(self, *, seed=None, options=None):
+        return (4, {"a": np.int8([0, 1])}), {"action_mask": (np.int8([1, 0]), np.int8([0, 1, 1]))}
+
+    def step(self, action):
+        assert action.tolist() in ([-1, 1], [-1, 2])
+        return (3, {"a": np.int8([1, 1])}), float(action[1]), True, False, {}
+
+
+@modes
+def test_nested_spaces_and_masks_for_each_dimension(mode):
+    agent = rlcore.QTable(Scattered.observation_space, Scattered.action_space, seed=0)
+    env = SyncVectorEnv([Scattered] * 2, autoreset_mode=mode)
+    train(agent, env, steps=20)
+    assert agent.q_values(Scattered().reset()[0]).tolist() == [0, 1, 2, 0, 0, 0]
+    assert rlcore.evaluate(agent, env, episodes=3).mean == 2
+
+
+def test_an_overwritten_final_observation_is_refused():
+    env = walks(AutoresetMode.SAME_STEP, AsyncVectorEnv, reuse=True)
+    with pytest.raises(ValueError, match="reuses one array"):
+        train(Recorder(), env, steps=100)
+    env.close()
+
+
+def test_a_bad_batch_leaves_the_agent_as_it_was():
+    agent, env = AGENTS["dqn"](Walk.observation_space, Walk.action_space), walks("NextStep")
+    copies = rlcore.VectorAgent(agent, env)
+    obs, reward, *rest = env.step(copies.act(*env.reset(seed=0)))
+    before = copy.deepcopy(agent)
+    with pytest.raises(ValueError, match="reward"):
+        copies.observe(obs, reward * [1, np.nan, 1], *rest)
+    with pytest.raises(ValueError, match="next_obs"):
+        copies.observe(obs + np.inf, reward, *rest)
+    assert same_state(agent, before)
+
+
+def test_evaluating_in_the_vector_environment_being_trained_is_refused():
+    env = walks("NextStep")
+    with pytest.raises(ValueError, match="second environment"):
+        train(Recorder(), env, steps=50, callbacks=[rlcore.callbacks.Evaluate(env, every=1)])
