@@ -16,7 +16,16 @@ from typing import Any
 
 import gymnasium as gym
 from common import Job, Loop, load_results, print_table, run_jobs
-from tasks import DQN_TASKS, EVALUATION_SEED, OTHER_TASKS, TABLE_TASKS, Task, optimum, score
+from tasks import (
+    DQN_TASKS,
+    EVALUATION_SEED,
+    OTHER_TASKS,
+    TABLE_TASKS,
+    Corridor,
+    Task,
+    optimum,
+    score,
+)
 
 import rlcore
 from rlcore.agents.deep.settings import DEFAULT
@@ -43,6 +52,7 @@ ABLATION_TASKS = {
     "MountainCar": replace(DQN_TASKS["MountainCar-v0"], budgets=(60_000,)),
     "LunarLander": replace(DQN_TASKS[LANDER], budgets=(100_000,)),
     "Two rooms": OTHER_TASKS["Two rooms (sparse reward)"],
+    "Corridor's value error": Task(Corridor, (6000,)),
 }
 
 
@@ -107,6 +117,7 @@ def peer(kind: str, name: str, seed: int) -> Any:
 
 def jobs(first: int, peers: bool) -> Iterator[Job]:
     three, five, ten = (range(first, first + count) for count in (3, 5, 10))
+    for_tuning = range(first + 200, first + 203)  # the ablation decides what the default keeps
     yield "time/peer", partial(peer, "zoo", LANDER, first)
     yield from ((f"time/ours/{seed}", partial(time_to_land, seed)) for seed in five)
     yield from ((f"long/{seed}", partial(long_flight, seed)) for seed in five)
@@ -114,7 +125,7 @@ def jobs(first: int, peers: bool) -> Iterator[Job]:
         ("dqn", DQN_TASKS, default_dqn, ten),
         ("table", TABLE_TASKS, default_table, ten),
         ("other", OTHER_TASKS, default_dqn, three),
-        *((f"ablation/{v}", ABLATION_TASKS, partial(ablated, v), three) for v in ABLATIONS),
+        *((f"ablation/{v}", ABLATION_TASKS, partial(ablated, v), for_tuning) for v in ABLATIONS),
         *((f"peers/{k}", CONTROL, partial(peer, k), three) for k in ("zoo", "defaults") if peers),
     ):
         yield from ((f"{part}/{n}/{s}", partial(run, n, s)) for n in names for s in seeds)

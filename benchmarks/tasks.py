@@ -44,6 +44,8 @@ def optimum(task: Task) -> float | None:
 def score(agent: rlcore.Agent, task: Task, seed: int, episodes: int = 100) -> float:
     """Return the greedy policy's exact return where the table is known, or else its mean."""
     env = (task.make_for_scoring or task.make)()
+    if isinstance(env, Corridor):
+        return value_error(agent)
     if not hasattr(env.unwrapped, "P"):
         return rlcore.evaluate(agent, env, episodes=episodes, seed=EVALUATION_SEED + seed).mean
     policy = [agent.act(state, greedy=True) for state in range(len(env.unwrapped.P))]
@@ -68,6 +70,31 @@ class Rooms(gym.Env[Any, Any]):
             self.place = (x, y)
         arrived = self.place == (11, 11)
         return np.array(self.place, np.float32), float(arrived), arrived, False, {}
+
+
+class Corridor(gym.Env[Any, Any]):
+    """Five states. Each step costs 1, and going right from the last one ends the episode."""
+
+    observation_space = spaces.Discrete(5)
+    action_space = spaces.Discrete(2)
+    transitions = tuple(
+        ([(1.0, max(state - 1, 0), -1.0, False)], [(1.0, min(state + 1, 4), -1.0, state == 4)])
+        for state in range(5)
+    )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self.state = 0
+        return 0, {}
+
+    def step(self, action: int) -> Any:
+        ((_, self.state, reward, terminated),) = self.transitions[self.state][action]
+        return self.state, reward, terminated, False, {}
+
+
+def value_error(agent: Any) -> float:
+    """Return how far the agent's worst estimate in the `Corridor` is from the truth."""
+    exact = planning.value_iteration(Corridor.transitions, gamma=agent._settings.gamma)
+    return float(np.abs([agent.q_values(state) for state in range(5)] - exact).max())
 
 
 class LateRewards(gym.RewardWrapper[Any, Any]):

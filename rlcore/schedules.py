@@ -35,7 +35,7 @@ class LinearSchedule(_Span):
     """A straight line from `start` to `end` over `duration`, and `end` from then on.
 
     `schedule(t)` is the value after `t` of what `per` names: `"step"`, `"episode"` or, for a
-    table's learning rate, `"visit"` (earlier updates of the same entry).
+    table's learning rate, `"visit"` (updates of the same entry, from the first that moved it).
     """
 
     duration: float

@@ -29,7 +29,7 @@ def test_one_step_moves_one_entry_by_the_rule(seed, step, rate, gamma, integer):
     expected[obs, action] = rules.move_towards(expected[obs, action], target, rate)
     agent.observe(integer(obs), action, reward, next_obs, terminated, truncated)
     np.testing.assert_array_equal(agent.table, expected)
-    assert agent.visits[obs, action] == agent.visits.sum() == 1
+    assert np.argwhere(agent.visited).tolist() == [[obs, action]]
 
 
 @given(st.lists(steps, max_size=40), shares, st.sampled_from(RULES), st.integers(1, 3))
@@ -99,6 +99,16 @@ def test_a_short_episodes_n_step_target(terminated, target):
     agent.observe(0, 0, 1, 1, False, False)
     agent.observe(1, 1, 2, 2, terminated, True)
     assert agent.table[0, 0] == target
+
+
+@pytest.mark.parametrize("rule", ["q_learning", "expected_sarsa"])
+def test_visits_count_from_the_first_that_moves_an_entry(rule):
+    agent = QTable(
+        STATES, ACTIONS, rule=rule, learning_rate=InverseSchedule(1, 0, scale=1, per="visit")
+    )
+    for reward in (0, 0, 0, 6, 6, 0):
+        agent.observe(0, 0, reward, 1, True, False)
+    assert agent.table[0, 0] == 4
 
 
 def test_double_q_judges_one_tables_choice_by_the_other():

@@ -55,7 +55,7 @@ def table_heatmap(agent: QTable) -> Figure:
     """
     if not isinstance(agent, QTable):
         raise TypeError(f"agent must be a QTable, not a {type(agent).__name__}")
-    table, visited = agent.table, agent.visits > 0
+    table, visited = agent.table, agent.visited
     figure = new_figure(6.5, 5)
     axes = figure.add_subplot()
     if len(table) <= _PIXELS:

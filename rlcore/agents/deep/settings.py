@@ -69,14 +69,14 @@ CLASSIC = Settings(
 
 DEFAULT = Settings(
     hidden=(64, 64),
-    learning_rate=InverseSchedule(2e-3, 0, scale=20_000),
+    learning_rate=InverseSchedule(2e-3, 0, scale=30_000),
     gamma=0.995,
     epsilon=LinearSchedule(1.0, 0.02, duration=20_000),
     batch_size=128,
     buffer_size=1_000_000,
     learning_starts=1000,
     train_every=2,
-    n_step=3,
+    n_step=6,
     target_rate=0.02,
     layer_norm=True,
     standardise=True,

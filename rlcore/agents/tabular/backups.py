@@ -12,7 +12,7 @@ from rlcore.agents.common import Tally
 from rlcore.agents.tabular.dyna import Model, with_room
 from rlcore.agents.tabular.kernels import ENTRY, PLACE, mean_rows, sweep_traces
 from rlcore.agents.tabular.rows import TableRows
-from rlcore.agents.tabular.settings import TableSettings
+from rlcore.agents.tabular.settings import NO_NEWS, TableSettings
 from rlcore.protocol import Array, State
 from rlcore.transitions import Transition
 
@@ -131,19 +131,23 @@ class Backups:
             pending.live,
             rows,
             action,
-            self._own_rates(found, action, len(rows)),
+            self._own_rates(found, action, error),
             self._rate * error,
             step_discount * self._settings.trace_decay,
         )
 
-    def _own_rates(self, found: Any, action: int, count: int) -> Array:
-        visits = self._visits[found, action]
-        self._visits[found, action] = visits + 1
-        if not self._settings.per_visit:
-            return np.ones(count)
+    def _own_rates(self, found: Any, action: int, error: float) -> Array:
+        """Count a visit, and return the rate of each entry visited, or 1 if they share one."""
         schedule: Any = self._settings.learning_rate
-        age = visits // 2 if self._double else visits
-        rates: Array = schedule._each(age) if self._rows.tiled else np.array([schedule(int(age))])
+        per_visit, tables = self._settings.per_visit, 1 + self._double
+        if not self._rows.tiled:
+            visit = max(self._visits.item(found, action), 0)
+            self._visits[found, action] = visit + 1 if visit or error else NO_NEWS
+            return np.array([schedule(visit // tables) if per_visit else 1.0])
+        column = self._visits[:, action]
+        visits = np.maximum(column[found], 0)
+        column[found] = visits + 1 if error else np.where(visits, visits + 1, NO_NEWS)
+        rates: Array = schedule._each(visits // tables) if per_visit else np.ones(len(found))
         return rates
 
     def state_dict(self, pending: Pending) -> State:

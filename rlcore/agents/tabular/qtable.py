@@ -12,7 +12,12 @@ from numpy.typing import ArrayLike
 from rlcore import checks, rules
 from rlcore.agents.common import BuiltInAgent
 from rlcore.agents.tabular.rows import TableRows, build_discretizer, describe_discretizer
-from rlcore.agents.tabular.settings import TableSettings, default_epsilon, default_learning_rate
+from rlcore.agents.tabular.settings import (
+    NO_NEWS,
+    TableSettings,
+    default_epsilon,
+    default_learning_rate,
+)
 from rlcore.discretizers import Discretizer, TileCoder
 from rlcore.exploration import best_action
 from rlcore.memory import allocating, count_text
@@ -121,9 +126,9 @@ class QTable(BuiltInAgent):
         self._table[...] = checks.finite_array("table", values, self._table.shape)
 
     @property
-    def visits(self) -> Array:
-        """How often each entry of `table` has been updated from experience. Read-only."""
-        return np.broadcast_to(self._visits, self._visits.shape)
+    def visited(self) -> Array:
+        """Whether experience has updated each entry of `table`, even if by nothing."""
+        return self._visits != 0  # type: ignore[no-any-return]
 
     @property
     def discretizer(self) -> Discretizer | TileCoder | None:
@@ -189,7 +194,10 @@ class QTable(BuiltInAgent):
         error = reward + discount * best - value
         if not isfinite(error):
             raise ValueError(f"table holds NaN or infinity in row {state} or {next_state}")
-        visits[entry] = (visit := visits[entry]) + 1
+        if (visit := visits[entry]) > 0:
+            visits[entry] = visit + 1
+        else:
+            visit, visits[entry] = 0, 1 if error else NO_NEWS
         if self._rate_at is None:
             rate = current(self._settings.learning_rate, self._steps, self._episodes)
         else:

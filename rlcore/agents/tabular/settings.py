@@ -6,6 +6,11 @@ from rlcore import checks
 from rlcore.schedules import InverseSchedule, Setting, check_setting
 
 RULES = ("q_learning", "double_q", "sarsa", "expected_sarsa")
+NO_NEWS = -1
+"""The count of a visited entry that nothing has moved yet.
+
+Visits before a sparse reward's value arrives would otherwise use up the entry's high rates.
+"""
 
 
 def default_learning_rate(approximate: bool) -> Setting:
@@ -13,7 +18,7 @@ def default_learning_rate(approximate: bool) -> Setting:
 
     What a bin or tile is worth changes with the policy, so there the rate keeps a floor.
     """
-    return InverseSchedule(1.0, 0.1 if approximate else 0.0, scale=10, power=0.8, per="visit")
+    return InverseSchedule(1.0, 0.1 if approximate else 0.0, scale=5, power=0.8, per="visit")
 
 
 def default_epsilon(approximate: bool) -> Setting:
