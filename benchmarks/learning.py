@@ -19,6 +19,7 @@ from common import Job, Loop, load_results, print_table, run_jobs
 from tasks import (
     DQN_TASKS,
     EVALUATION_SEED,
+    ODD_CARTPOLE,
     OTHER_TASKS,
     TABLE_TASKS,
     Corridor,
@@ -53,6 +54,8 @@ ABLATION_TASKS = {
     "LunarLander": replace(DQN_TASKS[LANDER], budgets=(100_000,)),
     "Two rooms": OTHER_TASKS["Two rooms (sparse reward)"],
     "Corridor's value error": Task(Corridor, (6000,)),
+    "CartPole in other units": ODD_CARTPOLE,
+    "FrozenLake": replace(DQN_TASKS["FrozenLake-v1"], budgets=(20_000,)),
 }
 
 

@@ -78,7 +78,7 @@ def peer(width: int, seed: int) -> float:
         policy_kwargs={"net_arch": [width, width]},
         train_freq=1,
         gradient_steps=1,
-        target_update_interval=250,
+        target_update_interval=500,
         exploration_fraction=10_000 / (WARM_UP + 1 + DQN_STEPS),
         exploration_final_eps=0.05,
         **SHARED,

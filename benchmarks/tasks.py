@@ -126,6 +126,11 @@ def _in_other_units(make: Callable[[], Env], plain_rewards: bool = False) -> Tas
     return Task(make, (50_000,), 475, _cart if plain_rewards else None)
 
 
+def _odd_units(obs: Any) -> Any:
+    return obs * (1e3, 1, 1e-3, 1)
+
+
+ODD_CARTPOLE = Task(partial(_cart, _odd_units, 1e-3), (30_000,), 475, partial(_cart, _odd_units))
 DQN_TASKS = {
     "CartPole-v1": _named("CartPole-v1", 50_000, 200_000, target=475),
     "Acrobot-v1": _named("Acrobot-v1", 100_000, target=-100),
@@ -143,9 +148,7 @@ OTHER_TASKS = {
     "CartPole, rewards × 1,000": _in_other_units(partial(_cart, reward_unit=1e3), True),
     "CartPole, rewards × 0.001": _in_other_units(partial(_cart, reward_unit=1e-3), True),
     "CartPole, no reward for 5,000 steps": _in_other_units(lambda: LateRewards(_cart()), True),
-    "CartPole, position × 1,000, angle × 0.001": _in_other_units(
-        partial(_cart, lambda obs: obs * (1e3, 1, 1e-3, 1))
-    ),
+    "CartPole, position × 1,000, angle × 0.001": _in_other_units(partial(_cart, _odd_units)),
     "CartPole, shifted by 1,000, with a constant": _in_other_units(
         partial(_cart, lambda obs: np.append(obs + 1e3, 7))
     ),

@@ -45,10 +45,18 @@ def report(agent, history):
 
 
 def exact_success(agent, env):
-    """Return the greedy policy's chance to reach the goal in time, and the best possible one."""
-    lake, limit = env.unwrapped.P, env.spec.max_episode_steps
-    own = planning.evaluate_policy(lake, agent.table.argmax(axis=1), horizon=limit)[0]
-    return own, planning.value_iteration(lake, horizon=limit)[0].max()
+    """Return the greedy policy's chance to reach the goal within the time limit."""
+    policy, limit = agent.table.argmax(axis=1), env.spec.max_episode_steps
+    return planning.evaluate_policy(env.unwrapped.P, policy, horizon=limit)[0]
+
+
+def best_success(env):
+    return planning.value_iteration(env.unwrapped.P, horizon=env.spec.max_episode_steps)[0].max()
+
+
+def draw_policy(agent):
+    marks = {5: "hole", 7: "hole", 11: "hole", 12: "hole", 15: "goal"}
+    return plot.grid_policy(agent, (4, 4), "←↓→↑", marks=marks)
 
 
 def play(agent, options):
@@ -90,12 +98,9 @@ def main():
         plot.learning_curve(history, window=50).savefig(options.output / "curve.png")
 
     print(rlcore.evaluate(agent, env, episodes=1000, seed=options.seed + 1))
-    print(
-        "Exact chance of success: {:.3f}; no policy beats {:.3f}".format(*exact_success(agent, env))
-    )
-    cells = env.unwrapped.desc.astype(str).ravel()
-    marks = {state: {"H": "hole", "G": "goal"}[c] for state, c in enumerate(cells) if c in "HG"}
-    plot.grid_policy(agent, (4, 4), "←↓→↑", marks=marks).savefig(options.output / "policy.png")
+    print(f"Exact chance of success: {exact_success(agent, env):.3f}")
+    print(f"No policy beats {best_success(env):.3f}")
+    draw_policy(agent).savefig(options.output / "policy.png")
     if options.render:
         play(agent, options)
 

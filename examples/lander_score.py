@@ -42,22 +42,23 @@ class LandingJudge(gym.Wrapper):
         return self.env.unwrapped.helipad_x1 <= body.position.x <= self.env.unwrapped.helipad_x2
 
 
+def share(landings, episodes):
+    """Write a number of landings as a share, with Wilson's 95% interval."""
+    low, high = binomtest(landings, episodes).proportion_ci(method="wilson")
+    return f"{landings / episodes:.1%} ({low:.1%} to {high:.1%})"
+
+
 @dataclass
 class Score:
     evaluation: rlcore.Evaluation
     strict: int
     loose: int
 
-    def share(self, landings):
-        """Write a number of landings as a share, with Wilson's 95% interval."""
-        test = binomtest(landings, len(self.evaluation.returns))
-        low, high = test.proportion_ci(method="wilson")
-        return f"{test.statistic:.1%} ({low:.1%} to {high:.1%})"
-
     def __str__(self):
+        episodes = len(self.evaluation.returns)
         return (
-            f"{self.evaluation}\ncorrect landings: {self.share(self.strict)}; "
-            f"with only the hull's centre over the pad: {self.share(self.loose)}"
+            f"{self.evaluation}\ncorrect landings: {share(self.strict, episodes)}; "
+            f"with only the hull's centre over the pad: {share(self.loose, episodes)}"
         )
 
 

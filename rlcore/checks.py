@@ -55,16 +55,22 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
     return value
 
 
+def array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """Return an array of numbers with the given shape."""
+    numbers = np.asarray(value)
+    if numbers.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold numbers, not {numbers.dtype}")
+    if numbers.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {numbers.shape}")
+    return numbers
+
+
 def finite_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     """Return an array of finite numbers with the given shape."""
-    array = np.asarray(value)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold numbers, not {array.dtype}")
-    if array.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
-    if not np.isfinite(array).all():
+    numbers = array(name, value, shape)
+    if not np.isfinite(numbers).all():
         raise ValueError(f"{name} contains NaN or infinity")
-    return array
+    return numbers
 
 
 def same(saved: Any, present: Any, name: str) -> None:

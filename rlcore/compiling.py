@@ -1,6 +1,5 @@
 """The one way that kernels are compiled."""
 
-import inspect
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -13,8 +12,9 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 
 @cache
-def _digest(folder: Path) -> int:
-    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))
+def _source_digest() -> int:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return zlib.crc32(b"".join(path.read_bytes() for path in sources))
 
 
 def compiled(function: Kernel) -> Kernel:
@@ -23,11 +23,10 @@ def compiled(function: Kernel) -> Kernel:
     Without `fastmath`: under it, freshly compiled and cached code round differently, and so a
     resumed run would drift from the original.
     """
-    # Numba's cache misses a change in a callee's file, so the name carries the folder's digest.
-    function.__qualname__ += f"_{_digest(Path(inspect.getfile(function)).parent):08x}"
+    # Numba's cache misses a change to a callee or constant in another file, as in an upgrade.
+    function.__qualname__ += f"_{_source_digest():08x}"
     jit = numba.njit(
         cache=True,
-        nogil=True,
         error_model="numpy",
         no_cfunc_wrapper=True,
     )

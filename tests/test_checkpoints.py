@@ -177,7 +177,6 @@ def test_another_runs_checkpoint_is_refused_and_left_alone(tmp_path):
     wider.observation_space = gym.spaces.Box(-2, 2, (2,))
     for agent, env, seed, difference in (
         (AGENTS["dqn"](*SPACES, gamma=0.5), Walk(), 0, "gamma was 0.995 when saved, but is 0.5"),
-        (AGENTS["dqn"](*SPACES, seed=1), Walk(), 0, "seed was 0 when saved, but is 1"),
         (AGENTS["dyna"](*SPACES), Walk(), 0, "DQN.*QTable"),
         (AGENTS["dqn"](*SPACES), wider, 0, "observation_space"),
         (AGENTS["dqn"](*SPACES), Walk(), 1, "seed"),

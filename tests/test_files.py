@@ -85,6 +85,13 @@ def test_a_path_is_used_as_given_and_a_link_is_followed(saved, tmp_path):
     assert same_state(rlcore.load(path), agent)
 
 
+def test_whatever_a_user_wrote_into_a_table_comes_back(tmp_path):
+    agent = AGENTS["q_learning"](Walk.observation_space, Walk.action_space)
+    agent.table[:, 0] = -np.inf
+    rlcore.save(agent, tmp_path / "agent")
+    assert same_state(rlcore.load(tmp_path / "agent"), agent)
+
+
 def test_a_full_disk_keeps_the_last_good_file(saved):
     resource = pytest.importorskip("resource")
     agent, before = rlcore.load(saved), saved.read_bytes()

@@ -40,8 +40,7 @@ class BuiltInAgent(ABC):
     def __init__(self, reader: Reader, epsilon: Setting, seed: int | None) -> None:
         self._reader = reader
         self._epsilon = epsilon
-        self._seed = checks.seed(seed)
-        self._random = Random(self._seed)  # for single numbers, much faster than NumPy's
+        self._random = Random(checks.seed(seed))  # for single numbers, much faster than NumPy's
         self._steps = 0
         self._episodes = 0
         self._tally: Tally | None = None
@@ -105,7 +104,6 @@ class BuiltInAgent(ABC):
     def load_state_dict(self, state: State) -> None:
         """Continue from the state of an agent with the same spaces and settings."""
         checks.same(state["description"], self._describe(), "")
-        self._seed = state["seed"]
         self._steps = checks.integer("steps", state["steps"], 0)
         self._episodes = checks.integer("episodes", state["episodes"], 0)
         self._random.setstate((3, tuple(state["random"].tolist()), None))
@@ -116,7 +114,6 @@ class BuiltInAgent(ABC):
         """Return the state, sharing its arrays."""
         return {
             "description": self._describe(),
-            "seed": self._seed,
             "steps": self._steps,
             "episodes": self._episodes,
             "random": np.array(self._random.getstate()[1], np.uint32),

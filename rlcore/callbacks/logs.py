@@ -108,6 +108,7 @@ class TensorBoard:
             from tensorboard.summary.writer.event_file_writer import EventFileWriter
         self._events, self._open = event_pb2, EventFileWriter
         self._folder, self._figures = os.fspath(folder), _Figures()
+        self._writer: Any = None
 
     def on_start(self, agent: Any, history: History) -> None:
         """Begin an event file."""
@@ -130,9 +131,12 @@ class TensorBoard:
         """Write what is queued."""
         self._figures.steps_before += history.steps
         self._writer.close()
+        self._writer = None
 
     def state_dict(self) -> State:
-        """Return how far the log has come."""
+        """Return how far the log has come, once it is on disk that far."""
+        if self._writer is not None:
+            self._writer.flush()
         return {"counts": (self._figures.episode, self._figures.steps_before)}
 
     def load_state_dict(self, state: State) -> None:

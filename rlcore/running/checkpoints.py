@@ -44,7 +44,6 @@ class Checkpoint:
         observations, actions = spaces_of(env)
         self._setup = {
             "agent": agent._describe()["kind"] if self._built_in else type(agent).__name__,  # type: ignore[attr-defined]
-            "the agent's seed": getattr(agent, "_seed", None) if self._built_in else None,
             "env": getattr(env.spec, "id", None),
             "observation_space": describe_space(observations),
             "action_space": describe_space(actions),

@@ -49,7 +49,7 @@ class SingleRun:
                     in_agent = True
                     action = act(obs) if mask is None else act(obs, mask=mask)
                     if resumable:
-                        actions.append(snapshot(action))
+                        actions.append(action if type(action) is int else snapshot(action))
                     in_agent = False
                 next_obs, reward, terminated, truncated, info = step(action)
                 if type(next_obs) is not int:

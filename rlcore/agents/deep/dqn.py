@@ -96,7 +96,7 @@ class DQN(BuiltInAgent):
         super().__init__(reader, settings.epsilon, seed)
         self._trajectory = self._new_trajectory()
         self._backend, self._device = choose_backend(backend, device, network), device
-        generator = np.random.default_rng(self._seed)
+        generator = np.random.default_rng(checks.seed(seed))
         self._replay = Ring(reader, settings.buffer_size, "buffer_size", generator)
         self._slots = np.empty(settings.batch_size, np.int64)
         self._scaling = Scaling(settings, reader.observations)

@@ -67,7 +67,7 @@ class Scaling:
     def load_state_dict(self, state: State) -> None:
         """Invert `state_dict`."""
         for name, array in self.state_dict().items():
-            array[...] = checks.finite_array(name, state[name], array.shape)
+            array[...] = checks.array(name, state[name], array.shape)
 
 
 @compiled

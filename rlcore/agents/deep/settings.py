@@ -64,7 +64,7 @@ CLASSIC = Settings(
     learning_starts=1000,
     train_every=1,
     n_step=1,
-    target_every=250,
+    target_every=500,
 )
 
 DEFAULT = Settings(

@@ -277,7 +277,7 @@ class QTable(BuiltInAgent):
             ("split", self._split),
             ("visits", self._visits),
         ):
-            array[...] = checks.finite_array(name, state[name], array.shape)
+            array[...] = checks.array(name, state[name], array.shape)
         if self._backups is not None:
             self._trajectory.pending = [self._backups.load_state_dict(state["backups"])]
         self._present_epsilon = self.epsilon

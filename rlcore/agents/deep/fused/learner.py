@@ -130,6 +130,6 @@ class FusedLearner:
         for part, views in self.state_dict().items():
             if part != "updates":
                 for name, view in views.items():
-                    view[...] = checks.finite_array(name, state[part][name], view.shape)
+                    view[...] = checks.array(name, state[part][name], view.shape)
         self.updates = checks.integer("updates", state["updates"], 0)
         self._target_stamp = next(_stamps)

@@ -1,0 +1,88 @@
+"""Do the tests bite? Breaks each rule once, in a copy of the project, and expects a failure."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+RULES, TABLE, BACKUPS = "rules.py", "agents/tabular/qtable.py", "agents/tabular/backups.py"
+TABLE_KERNELS, REPLAY, STEP = (
+    "agents/tabular/kernels.py",
+    "replay/kernels.py",
+    "agents/deep/fused/step.py",
+)
+
+# What is broken, in which file, the right text, the wrong text, and the tests that must notice.
+MUTATIONS = [
+    ("termination", RULES, "gamma * (terminated == 0)", "gamma", "rules"),
+    (
+        "the discount",
+        RULES,
+        "return reward + discount * next_value",
+        "return reward + next_value",
+        "rules",
+    ),
+    ("the rate", RULES, "rate * (target - value)", "rate * target", "rules"),
+    ("masks", RULES, "mask != 0, values", "mask == 0, values", "rules"),
+    ("the maximum", RULES, "library.amax(", "library.amin(", "rules"),
+    ("double Q", RULES, "take(judge,", "take(chooser,", "rules"),
+    ("expected SARSA", RULES, "values.mean(-1)", "values.sum(-1)", "rules"),
+    ("n-step returns", RULES, "weight * step_discount", "step_discount", "rules"),
+    ("advantage learning", RULES, "target - factor", "target + factor", "rules"),
+    ("narrowing", RULES, "None], factor)", "None], 1 - factor)", "rules"),
+    ("Huber's loss", RULES, "error - inner / 2", "error / 2", "rules"),
+    ("a table's time limit", TABLE, "0.0 if terminated else", "0.0 if truncated else", "tabular"),
+    ("the entry visited", TABLE, "state * self._width + action", "state * self._width", "tabular"),
+    ("Watkins's cut", BACKUPS, "if self._cuts and pending.live", "if False", "tabular"),
+    ("SARSA's next action", BACKUPS, "0, self.values(found).item(action)", "0, 0.0", "tabular"),
+    ("a table's breaks", BACKUPS, "pending.tail[0] != _key(state)", "False", "tabular"),
+    ("replacing traces", TABLE_KERNELS, "if i < live and", "if False and", "tabular"),
+    ("Dyna's frequencies", TABLE_KERNELS, "count += weight", "count += 1", "tabular"),
+    ("any time limit", "transitions.py", "0.0 if terminal else", "0.0 if ended else", "replay"),
+    ("the replay's breaks", REPLAY, "continues &=", "continues |=", "replay"),
+    ("the ring's write position", REPLAY, "if step >= oldest", "if step >= 0", "replay"),
+    ("an episode's end", REPLAY, "-1 if ended else step", "step", "replay"),
+    (
+        "a bin's edge",
+        "discretizers/grid.py",
+        "(inner, value)",
+        "(inner, value - 1e-9)",
+        "discretizers",
+    ),
+    ("ties", "exploration.py", "tied[int(random() * len(tied))]", "tied[0]", "contract -k ties"),
+    ("the fused mask", STEP, "forbidden[slot, NEXT,", "forbidden[slot, NOW,", "dqn -k rules"),
+]
+
+
+def caught(folder: Path, file: str, right: str, wrong: str, tests: str) -> bool:
+    path = folder / "rlcore" / file
+    source = path.read_text("utf-8")
+    if source.count(right) != 1:
+        raise ValueError(f"{file} has {source.count(right)} places with {right!r}")
+    path.write_text(source.replace(right, wrong), "utf-8")
+    name, *options = tests.split()
+    command = [sys.executable, "-B", "-m", "pytest", "-x", f"tests/test_{name}.py", *options]
+    variables = {**os.environ, "PYTHONPATH": str(folder), "HYPOTHESIS_PROFILE": "unshrunk"}
+    status = subprocess.run(command, cwd=folder, env=variables, capture_output=True).returncode
+    path.write_text(source, "utf-8")
+    return status == 1  # pytest's code for failed tests, and not for a failure to run them
+
+
+def main() -> None:
+    missed = []
+    with tempfile.TemporaryDirectory() as name:
+        for part in ("rlcore", "tests"):
+            shutil.copytree(ROOT / part, Path(name, part), ignore=shutil.ignore_patterns("*.pyc"))
+        shutil.copy(ROOT / "pyproject.toml", name)
+        for what, *mutation in MUTATIONS:
+            if not caught(Path(name), *mutation):
+                missed.append(what)
+            print(f"{what}: {'MISSED' if what in missed else 'caught'}", flush=True)
+    sys.exit(bool(missed))
+
+
+if __name__ == "__main__":
+    main()

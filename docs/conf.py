@@ -1,0 +1,9 @@
+project = "rlcore"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme = "furo"
+html_title = "rlcore"
+html_show_copyright = False
+default_role = "literal"
+myst_heading_anchors = 2
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
