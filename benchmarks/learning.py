@@ -48,12 +48,14 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "uncut returns": {"cut_returns": False},
     "random last layer": {"zero_output": False},
 }
+SNAPSHOTS = ("the default", "no averaged weights", "no advantage learning", "Huber loss")
 ABLATION_TASKS = {
     "CartPole": replace(DQN_TASKS["CartPole-v1"], budgets=(50_000,)),
     "MountainCar": replace(DQN_TASKS["MountainCar-v0"], budgets=(60_000,)),
     "LunarLander": replace(DQN_TASKS[LANDER], budgets=(100_000,)),
     "Two rooms": OTHER_TASKS["Two rooms (sparse reward)"],
     "Corridor's value error": Task(Corridor, (6000,)),
+    "Corridor's, rewards × 1,000": Task(partial(Corridor, 1000), (6000,)),
     "CartPole in other units": ODD_CARTPOLE,
     "FrozenLake": replace(DQN_TASKS["FrozenLake-v1"], budgets=(20_000,)),
 }
@@ -85,6 +87,18 @@ def ablated(variant: str, name: str, seed: int) -> Any:
     return record["scores"][0]
 
 
+def snapshots(variant: str, seed: int) -> Any:
+    """A final score hides a policy that flickers, so look every 2,000 steps."""
+    env = gym.make("CartPole-v1")
+    settings = replace(DEFAULT, **ABLATIONS[variant])
+    agent = rlcore.DQN._from_preset(settings, env.observation_space, env.action_space, seed=seed)
+    loop, scores = Loop(agent, env, seed), []
+    for steps in range(32_000, 50_001, 2000):
+        loop.run_until(steps=steps)
+        scores.append(round(score(agent, DQN_TASKS["CartPole-v1"], seed, episodes=5)))
+    return scores
+
+
 def long_flight(seed: int) -> Any:
     env = gym.make(LANDER)
     agent = rlcore.DQN(env.observation_space, env.action_space, seed=seed)
@@ -96,9 +110,11 @@ def long_flight(seed: int) -> Any:
 def time_to_land(seed: int) -> Any:
     """CPU seconds of training until 100 greedy episodes first average 200."""
     env, task = gym.make(LANDER), DQN_TASKS[LANDER]
-    agent = rlcore.DQN(env.observation_space, env.action_space, seed=seed)
+    spaces = env.observation_space, env.action_space
+    Loop(rlcore.DQN(*spaces), env, seed).run_until(steps=1002)  # compiles or loads the kernels
+    agent = rlcore.DQN(*spaces, seed=seed)
     loop, seconds = Loop(agent, env, seed), 0.0
-    for steps in range(20_000, 300_001, 20_000):
+    for steps in range(10_000, 300_001, 10_000):
         began = process_time()
         loop.run_until(steps=steps)
         seconds += process_time() - began
@@ -125,6 +141,7 @@ def jobs(first: int, peers: bool) -> Iterator[Job]:
     yield from ((f"time/ours/{seed}", partial(time_to_land, seed)) for seed in five)
     yield from ((f"long/{seed}", partial(long_flight, seed)) for seed in five)
     for part, names, run, seeds in (
+        ("snapshots", SNAPSHOTS, snapshots, range(first + 200, first + 206)),
         ("dqn", DQN_TASKS, default_dqn, ten),
         ("table", TABLE_TASKS, default_table, ten),
         ("other", OTHER_TASKS, default_dqn, three),
@@ -199,6 +216,9 @@ def report(records: dict[str, Any]) -> None:
         ("variant", *(f"{name}, {task.budgets[0]:,}" for name, task in ABLATION_TASKS.items())),
         [(v, *(listed(under(f"ablation/{v}/{n}")) for n in ABLATION_TASKS)) for v in ABLATIONS],
     )
+    for variant in SNAPSHOTS:
+        scores = [value for run in under(f"snapshots/{variant}") for value in run]
+        print(f"{variant}: {sum(s < 475 for s in scores)} of {len(scores)} CartPole snapshots fail")
     if (times := [run["seconds"] for run in under("time/ours")]) and "time/peer" in records:
         theirs = records["time/peer"]["seconds"]
         print(f"CPU seconds to reach 200: {times}; the Zoo preset's run takes {theirs}")

@@ -45,7 +45,7 @@ def score(agent: rlcore.Agent, task: Task, seed: int, episodes: int = 100) -> fl
     """Return the greedy policy's exact return where the table is known, or else its mean."""
     env = (task.make_for_scoring or task.make)()
     if isinstance(env, Corridor):
-        return value_error(agent)
+        return value_error(agent, env.unit)
     if not hasattr(env.unwrapped, "P"):
         return rlcore.evaluate(agent, env, episodes=episodes, seed=EVALUATION_SEED + seed).mean
     policy = [agent.act(state, greedy=True) for state in range(len(env.unwrapped.P))]
@@ -82,19 +82,22 @@ class Corridor(gym.Env[Any, Any]):
         for state in range(5)
     )
 
+    def __init__(self, unit: float = 1) -> None:
+        self.unit = unit
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         self.state = 0
         return 0, {}
 
     def step(self, action: int) -> Any:
         ((_, self.state, reward, terminated),) = self.transitions[self.state][action]
-        return self.state, reward, terminated, False, {}
+        return self.state, reward * self.unit, terminated, False, {}
 
 
-def value_error(agent: Any) -> float:
+def value_error(agent: Any, unit: float) -> float:
     """Return how far the agent's worst estimate in the `Corridor` is from the truth."""
     exact = planning.value_iteration(Corridor.transitions, gamma=agent._settings.gamma)
-    return float(np.abs([agent.q_values(state) for state in range(5)] - exact).max())
+    return float(np.abs([agent.q_values(state) / unit for state in range(5)] - exact).max())
 
 
 class LateRewards(gym.RewardWrapper[Any, Any]):

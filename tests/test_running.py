@@ -57,6 +57,11 @@ def test_the_first_limit_ends_the_run():
     assert train(Recorder(), Walk(), episodes=3, steps=1e4).episodes == 3
     assert train(Recorder(), Walk(), episodes=300, steps=7).steps == 7
     assert train(Recorder(), Walk(), steps=0).steps == 0
+    for answer, episodes in ((True, 1), (np.True_, 1), (7, 3)):
+        assert (
+            train(Recorder(), Walk(), episodes=3, callbacks=[lambda *_, a=answer: a]).episodes
+            == episodes
+        )
 
 
 def test_a_policy_that_never_ends_is_cut():

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from time import monotonic
 from typing import Any, Literal
 
+import numpy as np
 from gymnasium.vector import VectorEnv
 
 from rlcore import checks
@@ -77,7 +78,8 @@ def train(
     def after_episode() -> bool:
         with generator_preserved(env):  # a callback may evaluate in the same environment
             for listener in listeners:
-                history.stopped |= bool(listener(agent, history))
+                answer = listener(agent, history)  # a lambda may return anything by accident
+                history.stopped |= answer is True or answer is np.True_
         return history.stopped
 
     def unfinished() -> bool:
@@ -93,21 +95,15 @@ def train(
             if hasattr(listener, "on_end"):
                 endings.callback(listener.on_end, agent, history)
         display.start()
-        stretch = 1
+        stretch, hook = 1, after_episode if listeners else None
         try:
             while unfinished():
                 # Reading the clock at every step would show in the speed of a small environment.
                 began, pause = monotonic(), int(min(history.steps + stretch, last_step))
                 with interrupts.stepping():
-                    run.advance(
-                        pause,
-                        last_episode,
-                        interrupts.pending,
-                        after_episode if listeners else None,
-                    )
-                stretch = (
-                    stretch * 2 if monotonic() - began < _STRETCH_SECONDS else stretch // 2 + 1
-                )
+                    run.advance(pause, last_episode, interrupts.pending, hook)
+                was_quick = monotonic() - began < _STRETCH_SECONDS
+                stretch = stretch * 2 if was_quick else (stretch + 1) // 2
                 signalled = bool(interrupts.pending)
                 if file and (signalled or monotonic() >= file.due or not unfinished()):
                     file.write()
