@@ -36,8 +36,7 @@ def best_dqn(env, seed):
         env.action_space,
         hidden=(128, 128),
         gamma=0.997,
-        learning_rate=rlcore.InverseSchedule(2e-3, 0, scale=100_000),
-        epsilon=rlcore.LinearSchedule(1, 0.02, duration=100_000),
+        learning_rate=rlcore.InverseSchedule(2e-3, 0, scale=60_000),
         train_every=4,
         seed=seed,
     )
@@ -76,12 +75,15 @@ def published_table(env, seed):
     )
 
 
+TILE_STEPS = 1_000_000
+
+
 def best_table(env, seed):
     """Tiles over every three of the six continuous dimensions, each crossed with the legs."""
     tiles = rlcore.TileCoder(
-        bins=(5, 5, 5, 5, 5, 5, 1, 1),
-        low=(-0.6, 0, -0.8, -1, -0.5, -0.5, 0, 0),
-        high=(0.6, 1.2, 0.8, 0.3, 0.5, 0.5, 1, 1),
+        bins=(3, 3, 3, 3, 3, 3, 1, 1),
+        low=(-0.3, 0, -0.3, -0.5, -0.2, -0.2, 0, 0),
+        high=(0.3, 0.6, 0.3, 0.2, 0.2, 0.2, 1, 1),
         tilings=4,
         groups=[(*triple, 6, 7) for triple in combinations(range(6), 3)],
     )
@@ -90,10 +92,10 @@ def best_table(env, seed):
         env.action_space,
         discretizer=tiles,
         rule="sarsa",
-        trace_decay=0.8,
-        gamma=0.995,
-        learning_rate=rlcore.InverseSchedule(0.4, 0, scale=300_000),
-        epsilon=rlcore.InverseSchedule(0.3, 0.01, scale=30_000),
+        trace_decay=0.9,
+        initial_value=100,  # optimism, or it settles for the first slow descent that works
+        learning_rate=rlcore.LinearSchedule(0.25, 0.005, duration=TILE_STEPS),
+        epsilon=rlcore.LinearSchedule(0.1, 0.01, duration=TILE_STEPS),
         seed=seed,
     )
 
@@ -114,8 +116,8 @@ class HeuristicPilot:
 # For each agent and mode: how to make it, and how long to train it.
 RECIPES = {
     ("dqn", "default"): (default_dqn, {"steps": 300_000}),
-    ("dqn", "best"): (best_dqn, {"steps": 1_500_000}),
+    ("dqn", "best"): (best_dqn, {"steps": 800_000}),
     ("dqn", "published"): (published_dqn, {"episodes": HIGH_EPSILON_EPISODES + 875}),
-    ("table", "best"): (best_table, {"steps": 800_000}),
+    ("table", "best"): (best_table, {"steps": TILE_STEPS}),
     ("table", "published"): (published_table, {"episodes": 200_000}),
 }

@@ -26,7 +26,10 @@ def animation(path: FilePath, fps: float, scale: float = 1.0) -> Iterator[Callab
         from PIL import Image
 
     def resized(frame: Array) -> Any:
-        image = Image.fromarray(np.asarray(frame, np.uint8)).convert("RGB")
+        pixels = np.asarray(frame)
+        if pixels.dtype.kind not in "iu" or pixels.ndim < 2:
+            raise ValueError(f"render must return pixels from 0 to 255, not {pixels.dtype} values")
+        image = Image.fromarray(pixels.astype(np.uint8)).convert("RGB")
         # Video codecs need even sizes.
         width, height = (2 * max(1, round(side * scale / 2)) for side in image.size)
         return (

@@ -170,15 +170,18 @@ class Reader:
         if state.tobytes() == last.tobytes():
             return
         coder = self.observations
-        for old, new, span in zip(
-            coder.parts(obs), coder.parts(next_obs), coder.columns, strict=True
+        parts = zip(coder.parts(obs), coder.parts(next_obs), coder.columns, strict=True)
+        same_container = obs is next_obs and isinstance(obs, dict | list)
+        # After an unannounced reset, parts with arrays of their own have jumped too.
+        if all(
+            (same_container or _shared(old, new)) and (state[span] == next_state[span]).all()
+            for old, new, span in parts
+            if state[span].tobytes() != last[span].tobytes()
         ):
-            jumped = (state[span] != last[span]).any() and (state[span] == next_state[span]).all()
-            if jumped and (_shared(old, new) or (obs is next_obs and isinstance(obs, dict | list))):
-                raise ValueError(
-                    "obs and next_obs are the same array: the environment reuses it, so its step "
-                    "overwrote obs. Copy each observation before the next env.step, as train does"
-                )
+            raise ValueError(
+                "obs and next_obs are the same array: the environment reuses it, so its step "
+                "overwrote obs. Copy each observation before the next env.step, as train does"
+            )
 
 
 def _shared(first: Any, second: Any) -> bool:

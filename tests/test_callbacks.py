@@ -73,6 +73,17 @@ def test_a_resumed_run_logs_each_episode_once(tmp_path):
     assert (again.steps, again.means) == (whole.steps, whole.means)
 
 
+def test_resuming_never_cuts_another_runs_rows(tmp_path):
+    def run(name, log):
+        keywords = {"callbacks": [CSVLog(tmp_path / log)], "checkpoint": tmp_path / name}
+        train(AGENTS["q_learning"](*SPACES), Walk(), episodes=3, **keywords)
+
+    train(Recorder(), Walk(), episodes=30, callbacks=[CSVLog(tmp_path / "other.csv")])
+    for name, log in (("a", "log.csv"), ("b", "log.csv"), ("a", "log.csv"), ("a", "other.csv")):
+        run(name, log)
+    assert [len(rows(tmp_path / log)) for log in ("log.csv", "other.csv")] == [6, 30]
+
+
 def test_evaluation_keeps_the_best_and_stops_at_a_score(tmp_path):
     env = TableWorld([[[(1.0, 0, float(reward), True)] for reward in range(4)]])
     agent = rlcore.QTable(env.observation_space, env.action_space, learning_rate=0)

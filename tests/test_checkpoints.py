@@ -8,7 +8,9 @@ from functools import cache
 
 import gymnasium as gym
 import killable_run
+import numpy as np
 import pytest
+import torch
 from worlds import AGENTS, Recorder, Walk, same_state, train
 
 import rlcore
@@ -177,6 +179,7 @@ def test_another_runs_checkpoint_is_refused_and_left_alone(tmp_path):
     wider.observation_space = gym.spaces.Box(-2, 2, (2,))
     for agent, env, seed, difference in (
         (AGENTS["dqn"](*SPACES, gamma=0.5), Walk(), 0, "gamma was 0.995 when saved, but is 0.5"),
+        (AGENTS["dqn"](*SPACES, seed=1), Walk(), 0, "seed was 0 when saved, but is 1"),
         (AGENTS["dyna"](*SPACES), Walk(), 0, "DQN.*QTable"),
         (AGENTS["dqn"](*SPACES), wider, 0, "observation_space"),
         (AGENTS["dqn"](*SPACES), Walk(), 1, "seed"),
@@ -187,6 +190,45 @@ def test_another_runs_checkpoint_is_refused_and_left_alone(tmp_path):
     rlcore.save(agent, path)
     with pytest.raises(ValueError, match="not a checkpoint"):
         train(agent, Walk(), steps=5, checkpoint=path)
+
+
+def test_another_environment_or_network_is_another_run(tmp_path):
+    def lake(activation=torch.nn.ReLU, **keywords):
+        env = gym.make("FrozenLake-v1", **keywords)
+        network = torch.nn.Sequential(activation(), torch.nn.Linear(16, 4))
+        agent = rlcore.DQN(env.observation_space, env.action_space, network=network)
+        return train(agent, env, steps=3, checkpoint=tmp_path / "run")
+
+    lake(is_slippery=False)
+    assert lake(is_slippery=False, render_mode="ansi").steps == 3
+    with pytest.raises(ValueError, match="is_slippery"):
+        lake(is_slippery=True)
+    with pytest.raises(ValueError, match=r"ReLU.*Tanh"):
+        lake(torch.nn.Tanh, is_slippery=False)
+
+
+def test_a_stopped_run_goes_on_when_its_length_changes(tmp_path):
+    keywords = {"checkpoint": tmp_path / "run", "callbacks": [lambda *_: True]}
+    assert [run("dqn", Walk(), steps=n, **keywords)[1].episodes for n in (90, 90, 99)] == [1, 1, 2]
+
+
+def test_a_callback_may_not_write_over_the_checkpoint(tmp_path):
+    keeper = rlcore.callbacks.Evaluate(Walk(), keep_best=str(tmp_path / "run"))
+    with pytest.raises(ValueError, match="both write"):
+        run("dqn", Walk(), steps=5, checkpoint=tmp_path / "run", callbacks=[keeper])
+
+
+def test_an_environment_with_numpys_older_generator(tmp_path):
+    class Older(Walk):
+        def reset(self, *, seed=None, options=None):
+            if seed is not None:
+                self.np_random = np.random.RandomState(seed)
+            return super().reset()
+
+    run("q_learning", Older(), steps=25, checkpoint=tmp_path / "run")
+    resumed = run("q_learning", Older(), steps=50, checkpoint=tmp_path / "run")
+    assert same_run(resumed, run("q_learning", Older(), steps=50))
+    assert len(rlcore.evaluate(resumed[0], Older(), episodes=2, seed=0).returns) == 2
 
 
 def test_a_path_that_cannot_be_written_fails_before_training(tmp_path):

@@ -13,6 +13,7 @@ finite = st.floats(allow_nan=False, allow_infinity=False)
 def test_edges_belong_to_the_bin_above_and_outliers_to_the_outer_bins():
     cells = Discretizer(bins=4, low=0, high=1)
     assert [cells([value]) for value in (-5, 0, 0.25, 1, 7)] == [0, 0, 1, 3, 3]
+    assert [Discretizer(bins=10, low=-1, high=1)(value) for value in (-0.2, 0.6)] == [4, 8]
     assert [Discretizer(edges=[[0, 10], []])([value, 3]) for value in (-1, 0, 11)] == [0, 1, 2]
 
 
@@ -46,6 +47,23 @@ def test_fit_leaves_no_bin_empty(column, bins):
     cells = Discretizer.fit(np.array(column)[:, None], bins=bins)
     assert {cells([value]) for value in column} == set(range(cells.n))
     assert min(len(set(column)), bins, 2) <= cells.n <= bins
+
+
+def test_fit_gives_a_common_value_its_own_bin():
+    samples = np.r_[np.arange(-50, 51), np.zeros(899)]
+    assert np.bincount(list(map(Discretizer.fit(samples, bins=8), samples))).tolist() == [
+        50,
+        900,
+        50,
+    ]
+
+
+@pytest.mark.parametrize(("kind", "rows"), [(Discretizer, 4**3), (TileCoder, 8 * 5**3)])
+def test_single_numbers_serve_every_dimension_of_a_table(kind, rows):
+    agent = QTable(
+        spaces.Box(0, 1, (3,)), spaces.Discrete(1), discretizer=kind(bins=4, low=0, high=1)
+    )
+    assert agent.table.shape == (rows, 1)
 
 
 def test_fit_shares_samples_evenly():

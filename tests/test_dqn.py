@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces, wrappers
+from gymnasium.vector import SyncVectorEnv
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -235,6 +236,55 @@ def test_a_users_network_learns_under_no_grad_and_keeps_frozen_layers():
         train(agent, Walk(), steps=20)
     assert (agent.q_values(HERE) != before).all()
     assert (network[0].weight == frozen).all()
+
+
+def test_layers_can_be_frozen_and_thawed_at_any_time(tmp_path):
+    network = nn.Linear(2, 3)
+    network.weight.requires_grad_(False)
+    agent, start = DQN(*SPACES, network=network, learning_starts=5), network.weight.clone()
+    train(agent, Walk(), steps=10)
+    rlcore.save(agent, tmp_path / "agent")
+    for module in (nn.Linear(2, 3), nn.Linear(2, 3).requires_grad_(False)):
+        assert same_state(rlcore.load(tmp_path / "agent", network=module), agent)
+    network.weight.requires_grad_(True)
+    network.bias.requires_grad_(False)
+    bias = network.bias.clone()
+    with torch.inference_mode():
+        train(agent, Walk(), steps=10)
+    assert (network.weight != start).any()
+    assert (network.bias == bias).all()
+
+
+def test_a_network_may_change_its_input_and_squeeze_its_output():
+    class Careless(nn.Linear):
+        def forward(self, obs):
+            return super().forward(obs.mul_(3)).squeeze()
+
+    class Careful(nn.Linear):
+        def forward(self, obs):
+            return super().forward(obs * 3)
+
+    agents = []
+    for kind in (Careless, Careful):
+        torch.manual_seed(0)
+        agents.append(DQN(*SPACES, network=kind(2, 3), learning_starts=5, seed=0))
+        train(agents[-1], Walk(), steps=20)
+    assert same_state(*agents)
+
+
+def test_a_subclass_is_built_called_and_copied():
+    class Counting(DQN):
+        def __init__(self, *spaces, **keywords):
+            super().__init__(*spaces, **keywords)
+            self._calls = 0
+
+        def act(self, obs, **keywords):
+            self._calls += 1
+            return super().act(obs, **keywords)
+
+    agent = Counting.classic(*SPACES)
+    train(agent, SyncVectorEnv([Walk] * 2), steps=2)
+    assert copy.deepcopy(agent)._calls == 2
 
 
 def test_backends_follow_a_fixed_rule_and_files_cross_over(tmp_path):

@@ -37,6 +37,12 @@ def test_files_of_every_released_format_open_and_go_on(name, values):
     assert agent.q_values([0.1, 0.2]) == pytest.approx(values["continued"], abs=1e-3)
 
 
+def test_a_released_checkpoint_opens_with_its_run():
+    path = KEPT / "format1-checkpoint.safetensors"
+    assert same_state(rlcore.load(path), rlcore.load(KEPT / "format1-dqn.safetensors"))
+    assert read(path)["run"]["history"]["steps"] == 61
+
+
 plain = (
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text() | st.binary()
 )

@@ -110,6 +110,18 @@ def test_a_users_network_gets_the_spaces_structure():
     assert seen[-1]["image"].tolist() == [[[7], [255]]]
     assert [part.tolist() for part in seen[-1]["pair"]] == [[[0, 0, 1]], [[1, 0]]]
     assert seen[-1]["image"].dtype == torch.float32
+    assert seen[0]["image"].is_contiguous()
+
+
+def test_a_constant_part_may_share_its_array_but_an_overwritten_one_may_not():
+    line = spaces.Box(0, 9, (1,))
+    buffer = rlcore.ReplayBuffer(spaces.Dict(goal=line, place=line), spaces.Discrete(1), capacity=9)
+    for start in (1, 5):  # the second episode comes unannounced
+        goal = np.float32([start])
+        buffer.add({"goal": goal, "place": [start]}, 0, 0, {"goal": goal, "place": [2]}, 0, 0)
+    goal += 1
+    with pytest.raises(ValueError, match="same array"):
+        buffer.add({"goal": goal, "place": [2]}, 0, 0, {"goal": goal, "place": [3]}, 0, 0)
 
 
 @pytest.mark.parametrize("make", [rlcore.QTable, rlcore.DQN])

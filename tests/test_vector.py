@@ -63,7 +63,9 @@ def test_a_batch_learns_as_separate_streams_would(mode, name):
 @pytest.mark.parametrize("copies", [1, 7])
 def test_native_cartpoles_update_as_often_as_one(copies):
     env = gym.make_vec("CartPole-v1", copies)
-    agent = AGENTS["dqn"](env.single_observation_space, env.single_action_space, train_every=3)
+    agent = AGENTS["dqn"](
+        env.single_observation_space, env.single_action_space, train_every=3, n_step=3
+    )
     history = train(agent, env, steps=500)
     assert agent._learner.updates == len(range(21, 501, 3))
     assert history.returns.tolist() == history.lengths.tolist()
@@ -153,6 +155,11 @@ def test_a_bad_batch_leaves_the_agent_as_it_was():
     with pytest.raises(ValueError, match="next_obs"):
         copies.observe(obs + np.inf, reward, *rest)
     assert same_state(agent, before)
+
+
+def test_a_list_of_infos_is_refused():
+    with pytest.raises(TypeError, match="DictInfoToList"):
+        train(Recorder(), gym.wrappers.vector.DictInfoToList(walks("NextStep")), steps=1)
 
 
 def test_evaluating_in_the_vector_environment_being_trained_is_refused():

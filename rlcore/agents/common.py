@@ -40,7 +40,8 @@ class BuiltInAgent(ABC):
     def __init__(self, reader: Reader, epsilon: Setting, seed: int | None) -> None:
         self._reader = reader
         self._epsilon = epsilon
-        self._random = Random(checks.seed(seed))  # for single numbers, much faster than NumPy's
+        self._seed = checks.seed(seed)
+        self._random = Random(self._seed)  # for single numbers, much faster than NumPy's
         self._steps = 0
         self._episodes = 0
         self._tally: Tally | None = None
@@ -135,19 +136,20 @@ class BuiltInAgent(ABC):
 
     def _act_batch(self, rows: Array, masks: Array | None, greedy: bool) -> Array:
         """Return an action's index for each row, from one pass over the table or network."""
+        values = self._batch_preferences(rows, greedy)
+        if np.isnan(values).any():
+            raise ValueError("the agent's values contain NaN")
         if greedy:
-            best: Array = rules.masked(self._batch_preferences(rows, True), masks).argmax(-1)
+            best: Array = rules.masked(values, masks).argmax(-1)
             return best
         random, epsilon, count = self._random.random, self.epsilon, self._reader.actions.n
-        values = self._batch_preferences(rows, False).tolist()
+        pairs = zip(values.tolist(), [None] * len(rows) if masks is None else masks, strict=True)
         return np.array(
             [
                 random_action(count, mask, random())
                 if random() < epsilon
                 else best_action(row, mask, random)
-                for row, mask in zip(
-                    values, [None] * len(rows) if masks is None else masks, strict=True
-                )
+                for row, mask in pairs
             ]
         )
 
@@ -190,13 +192,17 @@ class BuiltInAgent(ABC):
         agent.__setstate__((state, options, {}))
         return agent
 
+    def _finish_building(self) -> None:
+        """Note which attributes a copy rebuilds. Any others are a subclass's, or the user's."""
+        self._own = {"_own", "_preset", *(name for name in vars(self) if name.startswith("_"))}
+
     def _options(self) -> dict[str, Any]:
         """Return what a copy needs beside the state."""
         return {}
 
     def __getstate__(self) -> tuple[State, dict[str, Any], dict[str, Any]]:
         # Copying the attributes would cut the ties between arrays and their views.
-        added = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        added = {name: value for name, value in vars(self).items() if name not in self._own}
         return self._state(replay=True), self._options(), added
 
     def __setstate__(self, parts: tuple[State, dict[str, Any], dict[str, Any]]) -> None:

@@ -1,4 +1,4 @@
-"""Callbacks for `train`. All of them take part in checkpoints."""
+"""Callbacks for `train`."""
 
 from rlcore.callbacks.logs import CSVLog, TensorBoard
 from rlcore.callbacks.scores import Evaluate, StopAtScore

@@ -55,27 +55,42 @@ class CSVLog:
 
     The columns are `episode`, `step`, `return`, `length`, `epsilon`, `loss`, `mean_q` and
     `steps_per_second`. The loss and Q are means over the updates since the last row, and empty if
-    there were none. A resumed run replaces the rows written after its checkpoint.
+    there were none. A resumed run replaces the rows that it wrote after its checkpoint, unless
+    another run has added to the file since.
     """
 
     def __init__(self, path: FilePath) -> None:
-        self._path, self._figures = Path(path), _Figures()
-        self._restored_size: int | None = None
+        self.path, self._figures = Path(path), _Figures()
+        self._restored: tuple[int, bytes] | None = None
 
     def _size(self) -> int:
-        return self._path.stat().st_size if self._path.exists() else 0
+        return self.path.stat().st_size if self.path.exists() else 0
+
+    def _before(self, size: int) -> bytes:
+        """Return the last bytes before a position, by which to know the file again."""
+        if not size:
+            return b""
+        with self.path.open("rb") as file:
+            return file.read(size - file.seek(max(0, size - 200)))
+
+    def _drop_repeats(self, size: int, before: bytes) -> None:
+        """Cut what follows the checkpoint, if that is this run's next episodes and nothing else."""
+        rows = self.path.read_bytes()[size:].splitlines()[0 if size else 1 :]
+        numbered = enumerate(rows, self._figures.episode + 1)
+        if self._before(size) == before and all(row.startswith(b"%d," % n) for n, row in numbered):
+            os.truncate(self.path, size)
 
     def on_start(self, agent: Any, history: History) -> None:
         """Open the file."""
         if self._size():
-            with self._path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
                 if tuple(next(csv.reader(file), ())) != _COLUMNS:
-                    raise ValueError(f"{self._path} exists, and is not a log of episodes")
-            if self._restored_size is not None:
-                os.truncate(self._path, min(self._restored_size, self._size()))
-        self._restored_size = None
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = self._path.open("a", buffering=1, encoding="utf-8", newline="")
+                    raise ValueError(f"{self.path} exists, and is not a log of episodes")
+            if self._restored is not None:
+                self._drop_repeats(*self._restored)
+        self._restored = None
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = self.path.open("a", buffering=1, encoding="utf-8", newline="")
         self._writer = csv.DictWriter(self._file, _COLUMNS)
         if not self._size():
             self._writer.writeheader()
@@ -91,12 +106,13 @@ class CSVLog:
 
     def state_dict(self) -> State:
         """Return how far the log has come."""
-        return {"counts": (self._figures.episode, self._figures.steps_before), "size": self._size()}
+        end = self._size(), self._before(self._size())
+        return {"counts": (self._figures.episode, self._figures.steps_before), "end": end}
 
     def load_state_dict(self, state: State) -> None:
         """Invert `state_dict`."""
         self._figures.episode, self._figures.steps_before = state["counts"]
-        self._restored_size = state["size"]
+        self._restored = state["end"]
 
 
 class TensorBoard:

@@ -1,7 +1,10 @@
 """Callbacks that watch the score."""
 
 import math
+from pathlib import Path
 from typing import Any
+
+from gymnasium.vector import VectorEnv
 
 from rlcore import checks
 from rlcore.agents.common import BuiltInAgent
@@ -9,6 +12,7 @@ from rlcore.files import save
 from rlcore.protocol import FilePath, State
 from rlcore.running import History, evaluate
 from rlcore.running.environment import Env, Envs, check_pair
+from rlcore.running.vector import refuse_if_training
 
 
 class Evaluate:
@@ -33,7 +37,7 @@ class Evaluate:
         keep_best: FilePath | None = None,
         stop_at: float | None = None,
     ) -> None:
-        self._env, self._seed, self._path = env, checks.seed(seed), keep_best
+        self._env, self._seed, self.path = env, checks.seed(seed), keep_best
         self._every = checks.integer("every", every)
         self._episodes = checks.integer("episodes", episodes)
         self._stop_at = math.inf if stop_at is None else checks.number("stop_at", stop_at)
@@ -46,7 +50,11 @@ class Evaluate:
     def on_start(self, agent: Any, history: History) -> None:
         """Refuse now what would fail at the first evaluation."""
         check_pair(agent, self._env)
-        if self._path is not None and not isinstance(agent, BuiltInAgent):
+        if isinstance(self._env, VectorEnv):
+            refuse_if_training(self._env)
+        if self.path is not None and Path(self.path).is_dir():
+            raise IsADirectoryError(f"keep_best must name a file, but {self.path} is a folder")
+        if self.path is not None and not isinstance(agent, BuiltInAgent):
             raise TypeError(f"keep_best can save a QTable or a DQN, not a {type(agent).__name__}")
 
     def __call__(self, agent: Any, history: History) -> bool:
@@ -54,8 +62,8 @@ class Evaluate:
         if step // self._every == (self.steps[-1] if self.steps else 0) // self._every:
             return False
         mean = evaluate(agent, self._env, episodes=self._episodes, seed=self._seed).mean
-        if self._path is not None and mean > max(self.means, default=-math.inf):
-            save(agent, self._path, replay=False)
+        if self.path is not None and mean > max(self.means, default=-math.inf):
+            save(agent, self.path, replay=False)
         self.steps.append(step)
         self.means.append(mean)
         return mean >= self._stop_at

@@ -22,9 +22,10 @@ _UNBOUNDED = 1e30  # some environments write float32's largest number for infini
 class Discretizer:
     """Cuts each dimension into bins, and numbers the cells with the last dimension fastest.
 
-    Give `bins`, `low` and `high` for bins of equal width, each per dimension or one for all (three
-    single numbers make one dimension). Or give `edges`, the rising inner edges of each dimension.
-    A value on an edge is in the bin above it, and one outside the bounds is in the outer bin.
+    Give `bins`, `low` and `high` for bins of equal width, each per dimension or one for all.
+    Three single numbers make one dimension, which a `QTable` repeats for each of its own. Or give
+    `edges`, the rising inner edges of each dimension. A value on an edge is in the bin above it,
+    and one outside the bounds is in the outer bin.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class Discretizer:
         edges: Iterable[ArrayLike] | None = None,
     ) -> None:
         grid = [argument is not None for argument in (bins, low, high)]
+        self._one_for_all = all(map(np.isscalar, (bins, low, high)))
         if edges is None and all(grid):
             edges = _even_edges(bins, low, high)
         elif edges is None or any(grid):
@@ -98,6 +100,9 @@ class Discretizer:
             cell = cell * (len(inner) + 1) + bisect_right(inner, value)
         return cell
 
+    def _widened(self, dimensions: int) -> "Discretizer":
+        return Discretizer(edges=self._edges * dimensions) if self._one_for_all else self
+
     def __repr__(self) -> str:
         return f"<Discretizer with bins {self.bins}>"
 
@@ -106,7 +111,7 @@ def _even_edges(bins: Any, low: Any, high: Any) -> list[Array]:
     counts, lows, highs = check_grid(bins, low, high)
     with allocating(48 * sum(counts), "The list of edges", "Lower bins"):
         return [
-            lowest + (highest - lowest) * np.arange(1, count) / count
+            (lowest * np.arange(count - 1, 0, -1) + highest * np.arange(1, count)) / count
             for count, lowest, highest in zip(counts, lows, highs, strict=True)
         ]
 
@@ -124,7 +129,9 @@ def _quantile_edges(column: Array, bins: int) -> Array:
         cuts = np.arange(1, len(values))
     else:
         wanted = np.arange(1, bins) * len(column) / bins
-        cuts = np.unique(np.minimum(np.searchsorted(counts.cumsum(), wanted) + 1, len(values) - 1))
+        reached, times = np.unique(np.searchsorted(counts.cumsum(), wanted), return_counts=True)
+        # A value common enough for several bins gets one to itself.
+        cuts = np.unique(np.append(reached + 1, reached[times > 1]).clip(1, len(values) - 1))
     below, above = values[cuts - 1], values[cuts]
     middle = below / 2 + above / 2
     return np.where(middle > below, middle, above)

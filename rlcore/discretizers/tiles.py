@@ -37,6 +37,7 @@ class TileCoder:
         groups: Iterable[Iterable[int]] | None = None,
     ) -> None:
         counts, lows, highs = check_grid(bins, low, high)
+        self._one_for_all = groups is None and all(map(np.isscalar, (bins, low, high)))
         self._bins, self._low, self._high = np.array(counts), np.array(lows), np.array(highs)
         self._tilings = checks.integer("tilings", tilings)
         self._groups = _check_groups(groups, len(counts))
@@ -74,6 +75,13 @@ class TileCoder:
         cells = np.floor(position + self._shifts)
         tiles: Array = (cells.dot(self._strides) + self._firsts).astype(np.int64).ravel()
         return tiles
+
+    def _widened(self, dimensions: int) -> "TileCoder":
+        if not self._one_for_all:
+            return self
+        return TileCoder(
+            bins=self.bins * dimensions, low=self._low, high=self._high, tilings=self._tilings
+        )
 
     def _describe(self) -> State:
         grid = {"bins": self._bins, "low": self._low, "high": self._high}

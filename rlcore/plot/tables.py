@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
@@ -87,7 +88,8 @@ def grid_policy(
     """Plot each state's value and greedy action on a grid whose states count row by row.
 
     Args:
-        agent: An agent with `q_values`, or action values `(states, actions)`.
+        agent: An agent with `q_values`, or action values `(states, actions)`. With masks, pass
+            the masked values, as `q_values(state, mask=...)` returns them.
         shape: The grid's rows and columns.
         arrows: A symbol for each action, such as `"←↓→↑"` on FrozenLake.
         marks: Text to show in place of both, for states such as holes and goals.
@@ -95,10 +97,11 @@ def grid_policy(
     rows, columns = (checks.integer("shape", side) for side in shape)
     states = rows * columns
     if hasattr(agent, "q_values"):
-        if (known := getattr(agent.observation_space, "n", None)) != states:
-            raise ValueError(f"shape {shape} has {states} states, but the agent has {known}")
-        agent = [agent.q_values(state) for state in range(states)]
-    values = checks.finite_array("the values, for shape and arrows,", agent, (states, len(arrows)))
+        space = agent.observation_space
+        if not isinstance(space, Discrete) or space.n != states:
+            raise ValueError(f"shape {shape} needs {states} states in a Discrete, not {space}")
+        agent = [agent.q_values(space.start + state) for state in range(states)]
+    values = checks.array("the values, for shape and arrows,", agent, (states, len(arrows)))
     marks = marks or {}
     best: Any = np.ma.masked_array(values.max(axis=1), [state in marks for state in range(states)])
     figure = new_figure(0.75 * columns + 1.6, 0.75 * rows + 0.3)

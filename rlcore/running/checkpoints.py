@@ -1,5 +1,6 @@
 """A whole run in one file."""
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,6 +31,7 @@ class Checkpoint:
         callbacks: Sequence[Any],
         history: History,
         run: Stateful,
+        limits: tuple[float, float],
     ) -> None:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"checkpoint must be a path, not {path!r}")
@@ -40,11 +42,23 @@ class Checkpoint:
             )
         self._path, self._agent, self._history, self._run = path, agent, history, run
         self._callbacks = [callback for callback in callbacks if isinstance(callback, Stateful)]
+        for callback in callbacks:
+            other = getattr(callback, "path", None)
+            if (
+                isinstance(other, str | os.PathLike)
+                and Path(other).resolve() == Path(path).resolve()
+            ):
+                raise ValueError(
+                    f"checkpoint and {type(callback).__name__} would both write {path}"
+                )
         self._built_in = type(agent).state_dict is BuiltInAgent.state_dict
+        self._agent_seed = agent._seed if isinstance(agent, BuiltInAgent) else None
+        self._limits = limits
         observations, actions = spaces_of(env)
         self._setup = {
             "agent": agent._describe()["kind"] if self._built_in else type(agent).__name__,  # type: ignore[attr-defined]
-            "env": getattr(env.spec, "id", None),
+            "network": _layer_kinds(agent),
+            "env": _describe_env(env),
             "observation_space": describe_space(observations),
             "action_space": describe_space(actions),
             "seed": seed,
@@ -65,10 +79,13 @@ class Checkpoint:
                 raise ValueError("it is a saved agent, not a checkpoint; use another path")
             run = contents["run"]
             checks.same(run["setup"], self._setup, "")
+            if None not in (run["agent_seed"], self._agent_seed):
+                checks.same(run["agent_seed"], self._agent_seed, "the agent's seed")
             self._agent.load_state_dict(contents["agent" if self._built_in else "own_agent"])
             for callback, state in zip(self._callbacks, run["callbacks"], strict=True):
                 callback.load_state_dict(state)
             self._history._load(run["history"])
+            self._history.stopped &= run["limits"] == self._limits
         self._run.load_state_dict(run["episode"])
         self.due, self.steps = monotonic() + PERIOD_SECONDS, self._history.steps
 
@@ -77,6 +94,8 @@ class Checkpoint:
         began = monotonic()
         run = {
             "setup": self._setup,
+            "agent_seed": self._agent_seed,
+            "limits": self._limits,
             "history": self._history._state(),
             "callbacks": [callback.state_dict() for callback in self._callbacks],
             "episode": self._run.state_dict(),
@@ -89,3 +108,23 @@ class Checkpoint:
         write(self._path, contents)
         self.steps = self._history.steps
         self.due = monotonic() + max(PERIOD_SECONDS, _WAIT_PER_WRITE * (monotonic() - began))
+
+
+def _describe_env(env: Env | Envs) -> State:
+    """Return the id, the time limit and the plain keywords that `gym.make` was given."""
+    if env.spec is None:
+        return {}
+    ignored = ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
+    keywords = {
+        name: json.dumps(value, default=lambda other: type(other).__name__, skipkeys=True)
+        for name, value in env.spec.kwargs.items()
+        if name not in ignored
+    }
+    return {**keywords, "id": env.spec.id, "max_episode_steps": env.spec.max_episode_steps}
+
+
+def _layer_kinds(agent: Any) -> list[str]:
+    """Name torch's layers in a user's network; their shapes alone don't tell ReLU from Tanh."""
+    network = agent._options().get("network") if isinstance(agent, BuiltInAgent) else None
+    kinds = [] if network is None else map(type, network.modules())
+    return [kind.__name__ for kind in kinds if kind.__module__.startswith("torch.nn")]

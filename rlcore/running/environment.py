@@ -72,17 +72,32 @@ def reward_value(reward: Any) -> float:
     return float(reward if isinstance(reward, float) else np.asarray(reward).item())
 
 
+def generator_state(env: Env) -> Any:
+    """Return the state of an environment's generator, which may be NumPy's older kind."""
+    generator: Any = env.np_random
+    is_older = isinstance(generator, np.random.RandomState)
+    return generator.get_state() if is_older else generator.bit_generator.state
+
+
+def set_generator_state(env: Env, state: Any) -> None:
+    """Invert `generator_state`."""
+    generator: Any = env.np_random
+    if isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    else:
+        generator.bit_generator.state = state
+
+
 @contextmanager
 def generator_preserved(env: Env | Envs) -> Iterator[None]:
     """Leave a single environment's random stream where it was."""
     if isinstance(env, VectorEnv):
         yield
         return
-    generator = env.np_random
-    state = generator.bit_generator.state
+    generator, state = env.np_random, generator_state(env)
     try:
         yield
     finally:
-        generator.bit_generator.state = state
         if env.np_random is not generator:
             env.np_random = generator
+        set_generator_state(env, state)

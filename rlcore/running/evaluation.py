@@ -89,6 +89,8 @@ def evaluate(
         else:
             played = [_play(agent, env, None if i else seed, max_steps) for i in range(episodes)]
     returns, lengths, cut = zip(*played, strict=True)
+    if not np.isfinite(returns).all():
+        raise ValueError("env gave a reward that is NaN or infinite")
     return Evaluation(np.array(returns), np.array(lengths), sum(cut))
 
 

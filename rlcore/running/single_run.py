@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from rlcore.protocol import Agent, State
-from rlcore.running.environment import MASK, Env, find_mask, reward_value, snapshot
+from rlcore.running.environment import (
+    MASK,
+    Env,
+    find_mask,
+    generator_state,
+    reward_value,
+    set_generator_state,
+    snapshot,
+)
 from rlcore.running.history import History
 
 
@@ -70,7 +78,7 @@ class SingleRun:
                     obs, total, began, history.steps = None, 0.0, done, done
                     if resumable:
                         actions.clear()
-                        self._generator_state = env.np_random.bit_generator.state
+                        self._generator_state = generator_state(env)
                     in_agent = False
                     if (after_episode and after_episode()) or history.episodes >= episodes:
                         return
@@ -108,7 +116,8 @@ class SingleRun:
             return
         if state["generator"] is not None:
             self._reset()
-            self._env.np_random.bit_generator.state = self._generator_state = state["generator"]
+            self._generator_state = state["generator"]
+            set_generator_state(self._env, self._generator_state)
         if state["obs"] is None:
             return
         obs, mask = self._reset()
@@ -122,7 +131,7 @@ class SingleRun:
             self._obs, self._mask, self._actions = snapshot(obs), snapshot(mask), state["actions"]
             self._total, self._length = total, state["length"]
         else:
-            self._generator_state = self._env.np_random.bit_generator.state
+            self._generator_state = generator_state(self._env)
 
 
 def _same(obs: Any, saved: Any) -> bool:

@@ -73,13 +73,15 @@ def train(
         run = SingleRun(agent, env, seed, history, resumable=checkpoint is not None)
     file = None
     if checkpoint is not None:
-        file = Checkpoint(checkpoint, agent, env, seed, listeners, history, run)
+        file = Checkpoint(
+            checkpoint, agent, env, seed, listeners, history, run, (last_step, last_episode)
+        )
 
     def after_episode() -> bool:
         with generator_preserved(env):  # a callback may evaluate in the same environment
             for listener in listeners:
                 answer = listener(agent, history)  # a lambda may return anything by accident
-                history.stopped |= answer is True or answer is np.True_
+                history.stopped |= isinstance(answer, bool | np.bool_) and bool(answer)
         return history.stopped
 
     def unfinished() -> bool:

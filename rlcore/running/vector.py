@@ -84,6 +84,8 @@ class VectorAgent:
         self._live, self._acted = self._all[~ended] if resets_next else self._all, None
 
     def _masks(self, obs: Any, info: dict[str, Any]) -> Masks:
+        if not isinstance(info, dict):
+            raise TypeError("info must be a vector environment's dict; remove DictInfoToList")
         if MASK in info:
             present = info.get(f"_{MASK}", [True] * len(self._all))
             pairs = zip(snapshot(info[MASK]), present, strict=True)

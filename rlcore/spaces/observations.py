@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -127,10 +127,10 @@ class ObservationCoder:
         pairs = zip(self.leaves, self.columns, strict=True)
         return _put_together(self.space, (leaf.restore(rows[..., span]) for leaf, span in pairs))
 
-    def nest_features(self, features: Any) -> Any:
+    def nest_features(self, features: Any, finish: Callable[[Any], Any]) -> Any:
         """Give a batch of flat features the space's nesting, and each `Box` its shape."""
         parts = (
-            features[:, span].reshape(len(features), *leaf.feature_shape)
+            finish(features[:, span]).reshape(len(features), *leaf.feature_shape)
             for leaf, span in zip(self.leaves, self._features, strict=True)
         )
         return _put_together(self.space, parts)

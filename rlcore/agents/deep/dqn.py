@@ -96,7 +96,7 @@ class DQN(BuiltInAgent):
         super().__init__(reader, settings.epsilon, seed)
         self._trajectory = self._new_trajectory()
         self._backend, self._device = choose_backend(backend, device, network), device
-        generator = np.random.default_rng(checks.seed(seed))
+        generator = np.random.default_rng(self._seed)
         self._replay = Ring(reader, settings.buffer_size, "buffer_size", generator)
         self._slots = np.empty(settings.batch_size, np.int64)
         self._scaling = Scaling(settings, reader.observations)
@@ -105,6 +105,7 @@ class DQN(BuiltInAgent):
         )
         self._cuts = settings.cut_returns and settings.n_step > 1
         self._last_preferences = -1, np.empty(0), np.empty(0)
+        self._finish_building()
 
     @classmethod
     def classic(
@@ -121,7 +122,7 @@ class DQN(BuiltInAgent):
     def _from_preset(cls, preset: Settings, *spaces: Space[Any], **keywords: Any) -> Self:
         agent = cls.__new__(cls)
         agent._preset = preset
-        DQN.__init__(agent, *spaces, **keywords)
+        cls.__init__(agent, *spaces, **keywords)
         return agent
 
     @property
@@ -235,7 +236,8 @@ class DQN(BuiltInAgent):
     def _describe_learning(self) -> State:
         description = {"kind": "DQN", "settings": describe_settings(self._settings)}
         if self._settings.hidden is None:
-            shapes = {name: tuple(t.shape) for name, t in self.network.state_dict().items()}
+            tensors = (*self.network.named_parameters(), *self.network.named_buffers())
+            shapes = {name: tuple(tensor.shape) for name, tensor in tensors}
             return {**description, "network": shapes}
         return description
 

@@ -15,7 +15,7 @@ from rlcore import checks, rules
 from rlcore.agents.deep.learner import ADAM_BETAS, ADAM_EPSILON, NEGLIGIBLE, Rates, diverged
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
-from rlcore.agents.deep.torch_model import Model
+from rlcore.agents.deep.torch_model import Model, tensors_of
 from rlcore.protocol import Array, State
 from rlcore.replay.kernels import ACTION, DISCOUNT, NEXT, NOW, REWARD
 from rlcore.replay.ring import Rows
@@ -39,36 +39,40 @@ class TorchLearner:
         self._settings, self._scaling = settings, scaling
         self._model = Model(network, reader, scaling, device, settings.hidden is None, seed)
         self.network = network
-        self._target = copy.deepcopy(network).requires_grad_(False)
-        self._average = copy.deepcopy(self._target) if settings.average_rate else None
-        self._trained = {name: p for name, p in network.named_parameters() if p.requires_grad}
-        if not self._trained:
+        self._target = copy.deepcopy(network)
+        self._average = copy.deepcopy(network) if settings.average_rate else None
+        # Frozen parameters get moments too: the user may thaw them.
+        self._parameters = {n: p for n, p in network.named_parameters() if p.is_floating_point()}
+        if not self._parameters:
             raise ValueError("network has no parameters to train")
         self._first, self._second = (
-            {name: torch.zeros_like(p) for name, p in self._trained.items()} for _ in range(2)
+            {name: torch.zeros_like(p) for name, p in self._parameters.items()} for _ in range(2)
         )
-        self._adam_steps = [torch.zeros((), device=p.device) for p in self._trained.values()]
+        self._adam_steps: dict[str, Tensor] = {}
         self.updates = 0
 
     def values(self, rows: Array, averaged: bool) -> Array:
         """See `Learner`."""
         module = self._average if averaged and self._average is not None else self.network
         with self._model.isolated(self.updates), torch.no_grad():
-            return _to_numpy(self._model.evaluate(module, self._model.features(rows)))
+            return _to_numpy(self._model.evaluate(module, rows))
 
     def update(self, replay: Rows, slots: Array, rates: Rates) -> tuple[float, float]:
         """See `Learner`."""
         learning_rate, target_rate, average_rate = rates
-        parameters = list(self._trained.values())
-        with self._model.isolated(self.updates << 32 | int(slots.sum()) % 2**32), self._guard():
+        trained = {name: p for name, p in self._parameters.items() if p.requires_grad}
+        if not trained:
+            raise ValueError("network can't learn, because all its parameters are frozen")
+        seed = self.updates << 32 | int(slots.sum()) % 2**32
+        with self._model.isolated(seed), self._guard(), torch.inference_mode(False):
             with torch.enable_grad():
                 loss, value = self._loss(replay, slots)
-            gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+            gradients = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
             size = torch.cat([gradient.reshape(-1) for gradient in gradients]).square().sum()
             if not math.isfinite(size + loss.detach()):
                 raise diverged()
             with torch.no_grad():
-                self._step(parameters, gradients, learning_rate)
+                self._step(trained, gradients, learning_rate)
                 self._follow(self._target, target_rate)
                 self._follow(self._average, average_rate)
         return loss.item(), value.item()
@@ -76,7 +80,7 @@ class TorchLearner:
     def _loss(self, replay: Rows, slots: Array) -> tuple[Tensor, Tensor]:
         model, settings = self._model, self._settings
         observations, outcomes, forbidden = (array.take(slots, axis=0) for array in replay)
-        obs, next_obs = (model.features(observations[:, side]) for side in (NOW, NEXT))
+        obs, next_obs = observations[:, NOW], observations[:, NEXT]
         action = torch.from_numpy(outcomes[:, ACTION, None].astype(np.int64)).to(model.device)
         reward = model.tensor(outcomes[:, REWARD] * self._scaling.reward_scale)
         discount = model.tensor(outcomes[:, DISCOUNT])
@@ -108,18 +112,23 @@ class TorchLearner:
                 buffer.copy_(before)
             raise
 
-    def _step(self, parameters: list[Any], gradients: tuple[Tensor, ...], rate: float) -> None:
-        first, second = list(self._first.values()), list(self._second.values())
+    def _step(self, trained: dict[str, Any], gradients: tuple[Tensor, ...], rate: float) -> None:
+        first, second = (
+            [moments[name] for name in trained] for moments in (self._first, self._second)
+        )
+        if self._adam_steps.keys() != trained.keys():
+            count = float(min(self.updates, 2**24))  # where counting in float32 stops
+            self._adam_steps = {
+                n: torch.tensor(count, dtype=torch.float32, device=p.device)
+                for n, p in trained.items()
+            }
         adam(
-            parameters,
-            [
-                _laid_out_like(p, gradient)
-                for p, gradient in zip(parameters, gradients, strict=True)
-            ],
+            list(trained.values()),
+            list(map(_laid_out_like, trained.values(), gradients)),
             first,
             second,
             [],
-            self._adam_steps,
+            list(self._adam_steps.values()),
             fused=True,
             amsgrad=False,
             beta1=ADAM_BETAS[0],
@@ -157,7 +166,7 @@ class TorchLearner:
 
     def _parts(self) -> dict[str, dict[str, Tensor]]:
         modules = {"online": self.network, "target": self._target, "average": self._average}
-        parts = {name: m.state_dict() for name, m in modules.items() if m is not None}
+        parts = {name: tensors_of(m) for name, m in modules.items() if m is not None}
         return {**parts, "first_moment": self._first, "second_moment": self._second}
 
     def state_dict(self) -> State:
@@ -174,8 +183,7 @@ class TorchLearner:
             for name, tensor in tensors.items():
                 tensor.copy_(torch.tensor(state[part][name]).reshape(tensor.shape))
         self.updates = checks.integer("updates", state["updates"], 0)
-        for steps in self._adam_steps:
-            steps.fill_(min(self.updates, 2**24))  # where counting in float32 stops
+        self._adam_steps = {}
 
 
 def _to_numpy(tensor: Tensor) -> Array:

@@ -51,7 +51,7 @@ class Model:
     def _probe(self, network: nn.Module, actions: int) -> None:
         rows = np.zeros((2, self._coder.width), self._coder.dtype)
         try:
-            output = self.evaluate(network, self.features(rows))
+            output = network.eval()(self._features(rows))
         except Exception as error:
             shapes = [leaf.feature_shape for leaf in self._coder.leaves]
             raise ValueError(
@@ -69,8 +69,8 @@ class Model:
         """Return an array as floats of the network's type, on its device."""
         return torch.from_numpy(array).to(self.device, self._dtype)
 
-    def features(self, rows: Array) -> Any:
-        """Return the network's input for encoded observations."""
+    def _features(self, rows: Array) -> Any:
+        """Return the network's input for encoded observations: always new, as it may change it."""
         features = self._scaling.apply(rows)
         if len(self._category_places):
             numbers = features[:, ~self._is_category]
@@ -79,19 +79,19 @@ class Model:
             features[:, self._number_places] = numbers
             np.put_along_axis(features, ones, 1, axis=1)
         flat = self.tensor(features)
-        return self._coder.nest_features(flat) if self._custom else flat
+        return self._coder.nest_features(flat, Tensor.contiguous) if self._custom else flat
 
-    def evaluate(self, module: nn.Module, features: Any) -> Any:
+    def evaluate(self, module: nn.Module, rows: Array) -> Any:
         """Call a module in evaluation mode."""
         if module.training:
             module.eval()
-        return module(features)
+        return module(self._features(rows)).reshape(len(rows), -1)
 
-    def train(self, module: nn.Module, features: Any) -> Any:
+    def train(self, module: nn.Module, rows: Array) -> Any:
         """Call a module in training mode."""
         if self._custom:
             module.train()
-        return module(features)
+        return module(self._features(rows)).reshape(len(rows), -1)
 
     def buffers(self, module: nn.Module) -> list[Tensor]:
         """Return the tensors that a module changes without a gradient."""
@@ -123,6 +123,11 @@ class Model:
         if self.device.type != "cuda":
             return [torch.default_generator]
         return [torch.default_generator, torch.cuda.default_generators[self.device.index]]
+
+
+def tensors_of(module: nn.Module) -> dict[str, Tensor]:
+    """Return a module's parameters and buffers by name, sharing their memory."""
+    return {name: t.detach() for name, t in (*module.named_parameters(), *module.named_buffers())}
 
 
 def _usable_device(device: Any) -> torch.device:

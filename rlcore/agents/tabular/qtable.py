@@ -111,6 +111,7 @@ class QTable(BuiltInAgent):
         self._read_row = Struct(f"{self._width}d").unpack_from
         self._epsilon_per_step = getattr(settings.epsilon, "per", None) == "step"
         self._present_epsilon = self.epsilon
+        self._finish_building()
 
     @property
     def table(self) -> Array:

@@ -25,14 +25,18 @@ class TableRows:
                     "discretizer=Discretizer.from_space(observation_space, bins=10), or use a DQN"
                 )
             self.count: int = math.prod(counts.tolist())
-        elif not isinstance(discretizer, Discretizer | TileCoder):
-            raise TypeError(f"discretizer must be a Discretizer or TileCoder, not {discretizer!r}")
-        elif len(discretizer.bins) != coder.width:
-            raise ValueError(
-                f"discretizer has {len(discretizer.bins)} dimensions, but observation_space has "
-                f"{coder.width}. Give bins, low or high an entry for each"
+        elif type(discretizer) not in (Discretizer, TileCoder):  # a file could keep no other
+            raise TypeError(
+                f"discretizer must be a Discretizer or a TileCoder, not a "
+                f"{type(discretizer).__name__}. For another mapping, wrap the environment"
             )
         else:
+            discretizer = discretizer._widened(coder.width)
+            if len(discretizer.bins) != coder.width:
+                raise ValueError(
+                    f"discretizer has {len(discretizer.bins)} dimensions, but observation_space "
+                    f"has {coder.width}"
+                )
             self.count = discretizer.n
         self.discretizer = discretizer
         self.tiled = isinstance(discretizer, TileCoder)
