@@ -53,7 +53,6 @@ ABLATION_TASKS = {
     "CartPole": replace(DQN_TASKS["CartPole-v1"], budgets=(50_000,)),
     "MountainCar": replace(DQN_TASKS["MountainCar-v0"], budgets=(60_000,)),
     "LunarLander": replace(DQN_TASKS[LANDER], budgets=(100_000,)),
-    "Two rooms": OTHER_TASKS["Two rooms (sparse reward)"],
     "Corridor's value error": Task(Corridor, (6000,)),
     "Corridor's, rewards × 1,000": Task(partial(Corridor, 1000), (6000,)),
     "CartPole in other units": ODD_CARTPOLE,
@@ -87,6 +86,13 @@ def ablated(variant: str, name: str, seed: int) -> Any:
     return record["scores"][0]
 
 
+def with_silence_kept(seed: int) -> Any:
+    """This part only acts when the first reward is late, so it needs no row of the ablation."""
+    make_agent = partial(rlcore.DQN._from_preset, replace(DEFAULT, longest_silence=0))
+    task = OTHER_TASKS["CartPole, no reward for 5,000 steps"]
+    return train_and_score(make_agent, task, "steps", seed)["scores"][0]
+
+
 def snapshots(variant: str, seed: int) -> Any:
     """A final score hides a policy that flickers, so look every 2,000 steps."""
     env = gym.make("CartPole-v1")
@@ -97,6 +103,20 @@ def snapshots(variant: str, seed: int) -> Any:
         loop.run_until(steps=steps)
         scores.append(round(score(agent, DQN_TASKS["CartPole-v1"], seed, episodes=5)))
     return scores
+
+
+def averaging(seed: int) -> Any:
+    """Training never reads the average, so one run scores both sets of weights, in pairs."""
+    env = gym.make(LANDER)
+    agent = rlcore.DQN(env.observation_space, env.action_space, seed=seed)
+    loop, settings, pairs = Loop(agent, env, seed), agent._settings, []
+    for steps in range(60_000, 100_001, 10_000):
+        loop.run_until(steps=steps)
+        pairs.append([])
+        for variant in (replace(settings, average_rate=0.0), settings):
+            agent._settings = variant
+            pairs[-1].append(round(score(agent, DQN_TASKS[LANDER], seed, episodes=20)))
+    return pairs
 
 
 def long_flight(seed: int) -> Any:
@@ -140,6 +160,8 @@ def jobs(first: int, peers: bool) -> Iterator[Job]:
     yield "time/peer", partial(peer, "zoo", LANDER, first)
     yield from ((f"time/ours/{seed}", partial(time_to_land, seed)) for seed in five)
     yield from ((f"long/{seed}", partial(long_flight, seed)) for seed in five)
+    yield from ((f"silence/{seed}", partial(with_silence_kept, seed)) for seed in three)
+    yield from ((f"averaging/{seed}", partial(averaging, seed)) for seed in for_tuning)
     for part, names, run, seeds in (
         ("snapshots", SNAPSHOTS, snapshots, range(first + 200, first + 206)),
         ("dqn", DQN_TASKS, default_dqn, ten),
@@ -219,6 +241,12 @@ def report(records: dict[str, Any]) -> None:
     for variant in SNAPSHOTS:
         scores = [value for run in under(f"snapshots/{variant}") for value in run]
         print(f"{variant}: {sum(s < 475 for s in scores)} of {len(scores)} CartPole snapshots fail")
+    print(f"CartPole with late rewards, if the wait is never retired: {listed(under('silence'))}")
+    if pairs := [pair for run in under("averaging") for pair in run]:
+        latest, averaged = (fmean(scores) for scores in zip(*pairs, strict=True))
+        print(
+            f"LunarLander snapshots: {latest:.0f} with the latest weights, {averaged:.0f} averaged"
+        )
     if (times := [run["seconds"] for run in under("time/ours")]) and "time/peer" in records:
         theirs = records["time/peer"]["seconds"]
         print(f"CPU seconds to reach 200: {times}; the Zoo preset's run takes {theirs}")

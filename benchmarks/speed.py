@@ -1,7 +1,7 @@
-"""Speed, as ratios to Stable-Baselines3 and to the bare environment. Takes about 10 minutes.
+"""Speed, as ratios to Stable-Baselines3 and to the bare environment. Takes about 6 minutes.
 
 Each figure is the median of three rounds, and a round runs everything that is compared, in turn,
-on one core. Keep the other cores quiet.
+on one core.
 """
 
 import os
@@ -9,19 +9,22 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from statistics import median
 from time import perf_counter
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium as gym
+import numpy as np
 from common import Loop, print_table, save_results
 from peers import Peer
 
 import rlcore
 
 ROUNDS = 3
-WARM_UP, DQN_STEPS, TABLE_STEPS = 1000, 10_000, 300_000
+WARM_UP, DQN_STEPS, TABLE_STEPS = 1000, 10_000, 200_000
 SHARED = {
     "learning_rate": 5e-4,
     "gamma": 0.99,
@@ -43,18 +46,25 @@ def seconds(work: Callable[[], Any]) -> float:
     return perf_counter() - began
 
 
-def classic(width: int, seed: int, backend: str = "fused") -> tuple[rlcore.DQN, gym.Env[Any, Any]]:
+def classic(width: int, seed: int, **changes: Any) -> tuple[rlcore.DQN, gym.Env[Any, Any]]:
     """Return `DQN.classic` and its environment, just before the first timed update."""
     env = gym.make("LunarLander-v3")
     spaces = env.observation_space, env.action_space
-    agent = rlcore.DQN.classic(*spaces, hidden=(width, width), backend=backend, seed=seed, **SHARED)
-    rlcore.train(agent, env, steps=WARM_UP + 1, seed=seed, progress=False)
+    keywords = {**SHARED, **changes}
+    agent = rlcore.DQN.classic(*spaces, hidden=(width, width), seed=seed, **keywords)
+    train(agent, env, keywords["learning_starts"] + 1, seed)
     return agent, env
 
 
 def through_train(width: int, seed: int, backend: str = "fused") -> float:
-    agent, env = classic(width, seed, backend)
+    agent, env = classic(width, seed, backend=backend)
     return DQN_STEPS / seconds(lambda: train(agent, env, DQN_STEPS, seed))
+
+
+def with_full_replay(width: int, seed: int) -> float:
+    """In a large replay, fewer rows are drawn twice while the target network stands still."""
+    agent, env = classic(width, seed, learning_starts=SHARED["buffer_size"])
+    return 3000 / seconds(lambda: train(agent, env, 3000, seed))
 
 
 def through_own_loop(width: int, seed: int) -> float:
@@ -93,12 +103,15 @@ def table(loop: Callable[..., None], seed: int) -> float:
     return TABLE_STEPS / seconds(lambda: loop(agent, env, TABLE_STEPS, seed))
 
 
-def bare_lake(seed: int) -> float:
-    """Step the environment through the very actions that the table takes."""
+def bare_lake(seed: int, at_random: bool = False) -> float:
+    """Step the environment through random actions, or the very ones that the table takes."""
     env, actions = gym.make("FrozenLake-v1"), []
-    recorder = gym.wrappers.TransformAction(env, lambda a: actions.append(a) or a, None)
-    agent = rlcore.QTable(env.observation_space, env.action_space, seed=seed)
-    own_loop(agent, recorder, TABLE_STEPS, seed)
+    if at_random:
+        actions = np.random.default_rng(seed).integers(4, size=TABLE_STEPS).tolist()
+    else:
+        recorder = gym.wrappers.TransformAction(env, lambda a: actions.append(a) or a, None)
+        agent = rlcore.QTable(env.observation_space, env.action_space, seed=seed)
+        own_loop(agent, recorder, TABLE_STEPS, seed)
 
     def replay() -> None:
         env.reset(seed=seed)
@@ -121,10 +134,12 @@ def first_process(seed: int) -> float:
 
 
 def shares(width: int) -> list[str]:
-    """Split a run into the environment, the forward and backward passes, and the rest."""
+    """Split a run into the environment, the compiled network, and the rest."""
     from rlcore.agents.deep.fused import step
 
-    spent = {"step": 0.0, "reset": 0.0, "compute_gradient": 0.0, "apply_gradient": 0.0}
+    agent, env = classic(width, seed=0)
+    places = {"step": env, "reset": env, "update": step, "compute_values": step}
+    spent = dict.fromkeys(places, 0.0)
 
     def timed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
@@ -135,17 +150,11 @@ def shares(width: int) -> list[str]:
 
         return wrapper
 
-    agent, env = classic(width, seed=0)
-    originals = [
-        (owner, name, getattr(owner, name))
-        for owner, name in zip((env, env, step, step), spent, strict=True)
-    ]
-    for owner, name, function in originals:
-        setattr(owner, name, timed(name, function))
-    total = seconds(lambda: train(agent, env, DQN_STEPS, 0))
-    for owner, name, function in originals:
-        setattr(owner, name, function)
-    parts = [spent["step"] + spent["reset"], spent["compute_gradient"], spent["apply_gradient"]]
+    with ExitStack() as patches:
+        for name, owner in places.items():
+            patches.enter_context(patch.object(owner, name, timed(name, getattr(owner, name))))
+        total = seconds(lambda: train(agent, env, DQN_STEPS, 0))
+    parts = [spent["step"] + spent["reset"], spent["update"] + spent["compute_values"]]
     return [f"{part / total:.0%}" for part in (*parts, total - sum(parts))]
 
 
@@ -155,9 +164,11 @@ MEASURES: dict[str, Callable[[int], float]] = {
     "64, peer": partial(peer, 64),
     "64, torch": partial(through_train, 64, backend="torch"),
     "256, train": partial(through_train, 256),
+    "256, full": partial(with_full_replay, 256),
     "256, peer": partial(peer, 256),
     "table, train": partial(table, train),
     "bare lake": bare_lake,
+    "random lake": partial(bare_lake, at_random=True),
     "table, own loop": partial(table, own_loop),
     "import rlcore": partial(process, "import rlcore"),
     "import gymnasium": partial(process, "import gymnasium"),
@@ -169,9 +180,11 @@ RATES = (
     ("64×64, `train`", "64, train", "Stable-Baselines3", "64, peer"),
     ("64×64, own loop", "64, own loop", "`train`", "64, train"),
     ("256×256, `train`", "256, train", "Stable-Baselines3", "256, peer"),
+    ("256×256, replay full", "256, full", "Stable-Baselines3", "256, peer"),
     ('64×64, `backend="torch"`', "64, torch", "Stable-Baselines3", "64, peer"),
-    ("`QTable`, `train`", "table, train", "bare FrozenLake", "bare lake"),
-    ("`QTable`, own loop", "table, own loop", "bare FrozenLake", "bare lake"),
+    ("`QTable`, `train`", "table, train", "bare FrozenLake, random actions", "random lake"),
+    ("`QTable`, `train`", "table, train", "bare FrozenLake, the same actions", "bare lake"),
+    ("`QTable`, own loop", "table, own loop", "bare FrozenLake, the same actions", "bare lake"),
 )
 START_UPS = (
     ("`import rlcore`", "import rlcore", "`import gymnasium`", "import gymnasium"),
@@ -203,7 +216,7 @@ def main() -> None:
         )
     split = {f"{width}×{width}": shares(width) for width in (64, 256)}
     print_table(
-        ("network", "environment", "forward and backward", "Adam", "the rest"),
+        ("network", "environment", "compiled network", "the rest"),
         [(name, *parts) for name, parts in split.items()],
     )
     save_results("speed", {**records, "shares": split})

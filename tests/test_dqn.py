@@ -147,9 +147,9 @@ def test_it_explores_until_the_first_reward_and_then_learns_it():
         actions.append(agent.act(0))
         agent.observe(0, actions[-1], 0.0, 0, True, False)
     assert 0.4 < np.mean(actions[-500:]) < 0.6
-    for step in range(3000):
+    for step in range(5000):
         agent.observe(0, step % 2, 1e-6 * (step % 2), 0, True, False)
-    assert agent.q_values(0) == pytest.approx([0, 0.5e-6], abs=1e-7)
+    assert agent.q_values(0) == pytest.approx([0, 1e-6], abs=3e-8)
 
 
 @backends

@@ -82,6 +82,15 @@ def test_draws_are_uniform_and_follow_the_seed():
     assert (first != buffers[0].sample(20_000).obs).any()
 
 
+@pytest.mark.parametrize(("oldest", "kept"), [(2, range(3, 13)), (8, range(8, 13))])
+def test_retired_steps_are_not_drawn(oldest, kept):
+    buffer, slots = ReplayBuffer(STATES, ACTIONS, capacity=10, seed=0), np.empty(300, np.int64)
+    for step in range(13):
+        buffer.add(0, 5, step, 0, True, False)
+    buffer._ring.draw(slots, oldest)
+    assert set(buffer._ring.rows.outcomes[slots, 1]) == set(kept)
+
+
 def test_it_keeps_copies_in_the_spaces_form():
     space = spaces.Dict(image=spaces.Box(0, 255, (2, 2), np.uint8))
     buffer, image = (

@@ -92,8 +92,8 @@ def append_each(
 
 
 @compiled
-def draw(key: int, drawn: int, size: int, slots: Array) -> None:
-    """Fill `slots` with random numbers below `size`, going on from number `drawn`.
+def draw(key: int, drawn: int, start: int, size: int, slots: Array) -> None:
+    """Fill `slots` with `start` plus random numbers below `size`, going on from number `drawn`.
 
     SplitMix64 (Steele et al. 2014). A call to NumPy's generators would cost a tenth of an update.
     """
@@ -102,4 +102,4 @@ def draw(key: int, drawn: int, size: int, slots: Array) -> None:
         bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         bits ^= bits >> np.uint64(31)
-        slots[i] = int(np.int64(bits >> np.uint64(11)) * 2.0**-53 * size)
+        slots[i] = start + int(np.int64(bits >> np.uint64(11)) * 2.0**-53 * size)

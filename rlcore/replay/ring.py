@@ -99,9 +99,13 @@ class Ring:
         if not self.rows.forbidden.size:
             self.rows = self.rows._replace(forbidden=self._allocate(masks=True).forbidden)
 
-    def draw(self, slots: Array) -> None:
-        """Fill `slots` with those of stored transitions, uniformly and with replacement."""
-        draw(self._key, self._drawn, min(self.added, self.capacity), slots)
+    def draw(self, slots: Array, oldest: int = 0) -> None:
+        """Fill `slots` uniformly and with replacement, from the steps numbered `oldest` or more."""
+        if oldest and oldest > self.added - self.capacity:
+            draw(self._key, self._drawn, oldest, self.added - oldest, slots)
+            slots %= self.capacity
+        else:
+            draw(self._key, self._drawn, 0, min(self.added, self.capacity), slots)
         self._drawn += len(slots)
 
     def state_dict(self, with_rows: bool) -> State:

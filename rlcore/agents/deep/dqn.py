@@ -207,10 +207,20 @@ class DQN(BuiltInAgent):
             )
         learning_rate = current(settings.learning_rate, self._steps, self._episodes)
         rates = (learning_rate, settings.target_rate, average_rate)
-        self._replay.draw(self._slots)
+        self._replay.draw(self._slots, self._oldest_step() if settings.longest_silence else 0)
         loss, value = learner.update(self._replay.rows, self._slots, rates)
         if self._tally is not None:
             self._tally.add(loss, value / self._scaling.reward_scale)
+
+    def _oldest_step(self) -> int:
+        """After a long wait for the first reward, each new step retires one of that wait.
+
+        If rewards only began late, those steps would contradict all later ones for ever.
+        """
+        silent, settings = self._scaling.silent_steps, self._settings
+        if silent <= settings.longest_silence:
+            return 0
+        return max(0, min(silent - settings.n_step, self._replay.added - silent))
 
     def _preferences(self, state: Array, greedy: bool) -> list[float]:
         values: list[float] = self._batch_preferences(state[None], greedy).tolist()[0]

@@ -13,7 +13,7 @@ from rlcore.spaces import ObservationCoder
 SHIFT, GAIN, LIMIT, SQUARES = range(4)
 _DEVIATIONS = 10.0
 _TOLERANCE = 1.1
-_COUNT, _REWARD_SQUARES, _REWARD_SCALE = range(3)
+_COUNT, _REWARD_SQUARES, _REWARD_SCALE, _SILENT_STEPS = range(4)
 
 
 class Scaling:
@@ -26,8 +26,8 @@ class Scaling:
         self.table = np.zeros((4, coder.width))
         self.table[GAIN] = ~scaled
         self.table[LIMIT] = np.where(scaled, _DEVIATIONS, math.inf)
-        self.active = bool(settings.reward_size or len(self._columns))
-        self._totals = np.array([0.0, 0.0, 1.0])
+        self.active = bool(settings.reward_size or settings.longest_silence or len(self._columns))
+        self._totals = np.array([0.0, 0.0, 1.0, 0.0])
 
     @property
     def reward_scale(self) -> float:
@@ -35,9 +35,14 @@ class Scaling:
         scale: float = self._totals.item(_REWARD_SCALE)
         return scale
 
+    @property
+    def silent_steps(self) -> int:
+        """How many steps came before the first reward."""
+        return int(self._totals.item(_SILENT_STEPS))
+
     def adapt_reward_scale(self) -> float:
         """Move `reward_scale` if the rewards so far have left it behind, and return the factor."""
-        count, squares, scale = self._totals.tolist()
+        count, squares, scale, _ = self._totals.tolist()
         if not (self._reward_size and squares):
             return 1.0
         factor: float = self._reward_size * math.sqrt(count) / math.sqrt(squares) / scale
@@ -75,6 +80,7 @@ def _track(table: Array, totals: Array, columns: Array, rows: Array, rewards: Ar
     for i in range(len(rows)):
         totals[_COUNT] += 1
         totals[_REWARD_SQUARES] += rewards[i] * rewards[i]
+        totals[_SILENT_STEPS] += totals[_REWARD_SQUARES] == 0
         for column in columns:  # Welford's update, exact for a constant column
             deviation = rows[i, column] - table[SHIFT, column]
             table[SHIFT, column] += deviation / totals[_COUNT]

@@ -50,6 +50,8 @@ class Settings:
     """End an n-step return before an action that is not greedy (Watkins 1989)."""
     zero_output: bool = False
     """Start with all values tied at 0, so that actions stay random until a reward is seen."""
+    longest_silence: int = 0
+    """Retire the steps before the first reward if there were more than this, unless it is 0."""
     huber_threshold: float = 1.0
     """Where the loss turns from squared to linear."""
 
@@ -85,6 +87,7 @@ DEFAULT = Settings(
     average_rate=0.002,
     cut_returns=True,
     zero_output=True,
+    longest_silence=1000,
     huber_threshold=SQUARED,
 )
 
