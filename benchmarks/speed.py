@@ -4,6 +4,7 @@ Each figure is the median of three rounds, and a round runs everything that is c
 on one core.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
-from common import Loop, print_table, save_results
+from common import Loop, load_results, print_table, save_results
 from peers import Peer
 
 import rlcore
@@ -194,12 +195,20 @@ START_UPS = (
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--table", action="store_true", help="measure only FrozenLake anew")
+    only_table = parser.parse_args().table
+    names = [name for name in MEASURES if "table" in name or "lake" in name or not only_table]
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     process(FIRST_UPDATE, 0)  # fills the kernel cache
-    rounds = [{name: run(seed) for name, run in MEASURES.items()} for seed in range(ROUNDS)]
-    records = {name: [round(figures[name], 3) for figures in rounds] for name in MEASURES}
-    middle = {name: median(figures) for name, figures in records.items()}
+    rounds = [{name: MEASURES[name](seed) for name in names} for seed in range(ROUNDS)]
+    records = load_results("speed")
+    records |= {name: [round(figures[name], 3) for figures in rounds] for name in names}
+    if not only_table:
+        records["shares"] = {f"{width}×{width}": shares(width) for width in (64, 256)}
+    save_results("speed", records)
+    middle = {name: median(records[name]) for name in MEASURES}
     for unit, form, comparisons in (("steps/s", ",.0f", RATES), ("seconds", ".2f", START_UPS)):
         print_table(
             ("work", unit, "compared with", unit, "ratio"),
@@ -214,12 +223,10 @@ def main() -> None:
                 for work, ours, other, theirs in comparisons
             ],
         )
-    split = {f"{width}×{width}": shares(width) for width in (64, 256)}
     print_table(
         ("network", "environment", "compiled network", "the rest"),
-        [(name, *parts) for name, parts in split.items()],
+        [(name, *parts) for name, parts in records["shares"].items()],
     )
-    save_results("speed", {**records, "shares": split})
 
 
 if __name__ == "__main__":

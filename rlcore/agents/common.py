@@ -35,6 +35,8 @@ class Tally:
 class BuiltInAgent(ABC):
     """Counters, exploration, streams and state, shared by `QTable` and `DQN`."""
 
+    # Slots for what every step reads: they are found faster than entries of __dict__.
+    __slots__ = ("__dict__", "__weakref__", "_episodes", "_random", "_steps", "_tally")
     _trajectory: Trajectory
 
     def __init__(self, reader: Reader, epsilon: Setting, seed: int | None) -> None:

@@ -1,7 +1,7 @@
 """The tabular agent."""
 
 from itertools import compress
-from math import isfinite
+from math import inf
 from struct import Struct
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +48,17 @@ class QTable(BuiltInAgent):
         discretizer: Maps the numbers of an observation, in order, to rows of the table.
         seed: Seeds exploration and planning.
     """
+
+    __slots__ = (
+        "_backups",
+        "_epsilon_per_step",
+        "_gamma",
+        "_plain_states",
+        "_present_epsilon",
+        "_row_reader",
+        "_updating",
+        "_width",
+    )
 
     def __init__(
         self,
@@ -104,11 +115,14 @@ class QTable(BuiltInAgent):
         is_plain = self._is_index and reader.actions.scalar
         from_zero = not reader.observations.starts().any() and reader.actions.start == 0
         self._plain_states = rows.count if is_plain and from_zero else 0
-        self._entries: Any = self._table.reshape(-1).data
-        self._entry_visits: Any = self._visits.reshape(-1).data
+        entries: Any = self._table.reshape(-1).data
+        self._row_reader = Struct(f"{self._width}d").unpack_from, entries, 8 * self._width
         schedule: Any = settings.learning_rate
-        self._rate_at = schedule.__call__ if settings.per_visit else None
-        self._read_row = Struct(f"{self._width}d").unpack_from
+        self._updating: Any = (
+            self._visits.reshape(-1).data,
+            schedule.__call__ if settings.per_visit else None,
+        )
+        self._gamma = settings.gamma
         self._epsilon_per_step = getattr(settings.epsilon, "per", None) == "step"
         self._present_epsilon = self.epsilon
         self._finish_building()
@@ -140,12 +154,16 @@ class QTable(BuiltInAgent):
         """Choose an allowed action: ε-greedily, or with `greedy` the first argmax of `q_values`."""
         if type(obs) is not int or not 0 <= obs < self._plain_states or greedy or mask is not None:
             return super().act(obs, greedy=greedy, mask=mask)
-        random = self._random.random
-        if random() < self._present_epsilon:
-            return int(random() * self._width)
-        values = self._read_row(self._entries, obs * self._width * 8)
-        best = max(values)
-        return values.index(best) if values.count(best) == 1 else best_action(values, None, random)
+        if self._random.random() < self._present_epsilon:
+            return int(self._random.random() * self._width)
+        read_row, entries, row_bytes = self._row_reader
+        values = read_row(entries, obs * row_bytes)
+        best, runner_up, choice, action = -inf, -inf, 0, 0
+        for value in values:  # faster than max, index and count on a short row
+            if value >= best:
+                best, runner_up, choice = value, best, action
+            action += 1  # noqa: SIM113
+        return choice if best > runner_up else best_action(values, None, self._random.random)
 
     def observe(
         self,
@@ -169,7 +187,7 @@ class QTable(BuiltInAgent):
             and type(terminated) is type(truncated) is bool
             and mask is next_mask is self._backups is None
         ):
-            discount = 0.0 if terminated else self._settings.gamma
+            discount = 0.0 if terminated else self._gamma
             self._q_learn(obs, action, reward, discount, next_obs, terminated or truncated, None)
             return
         transition = self._reader.transition(
@@ -188,21 +206,27 @@ class QTable(BuiltInAgent):
         next_mask: Array | None,
     ) -> None:
         """`rules.move_towards` the `rules.q_learning_target`, on plain numbers."""
-        entries, visits, entry = self._entries, self._entry_visits, state * self._width + action
-        next_values = self._read_row(entries, next_state * self._width * 8)
-        best = max(next_values if next_mask is None else compress(next_values, next_mask.tolist()))
+        read_row, entries, row_bytes = self._row_reader
+        visits, rate_at = self._updating
+        next_values, best = read_row(entries, next_state * row_bytes), -inf
+        for value in (
+            next_values if next_mask is None else compress(next_values, next_mask.tolist())
+        ):
+            if value > best:  # faster than max on a short row
+                best = value
+        entry = state * self._width + action
         value = entries[entry]
         error = reward + discount * best - value
-        if not isfinite(error):
+        if not -inf < error < inf:
             raise ValueError(f"table holds NaN or infinity in row {state} or {next_state}")
         if (visit := visits[entry]) > 0:
             visits[entry] = visit + 1
         else:
             visit, visits[entry] = 0, 1 if error else NO_NEWS
-        if self._rate_at is None:
+        if rate_at is None:
             rate = current(self._settings.learning_rate, self._steps, self._episodes)
         else:
-            rate = self._rate_at(visit)
+            rate = rate_at(visit)
         entries[entry] = value + rate * error
         if self._tally is not None:
             self._tally.add(error * error / 2, value)
