@@ -1,4 +1,4 @@
-"""Does the default agent learn on every seed? About 70 CPU minutes, and 50 more with --peers.
+"""Does the default agent learn on every seed? About 85 CPU minutes, and 55 more with --peers.
 
 Agents train in a hand-written loop, so they can't know the length of the run. The final agent is
 scored, greedily. Every score is kept in results/learning.json.

@@ -1,4 +1,4 @@
-"""Time and memory as runs grow, share a machine, or use many copies. About 6 minutes.
+"""Time and memory as runs grow, share a machine, or use many copies. About 4 minutes.
 
 Each measurement has a process of its own. Keep the machine quiet.
 """

@@ -16,6 +16,7 @@ from rlcore.agents.deep.settings import (
     Settings,
     resolve,
 )
+from rlcore.exploration import best_action
 from rlcore.protocol import Array, State
 from rlcore.replay.ring import Ring, no_open_steps
 from rlcore.schedules import Setting, build_settings, current, describe_settings
@@ -104,7 +105,7 @@ class DQN(BuiltInAgent):
             self._backend, device, settings, reader, self._scaling, network, generator
         )
         self._cuts = settings.cut_returns and settings.n_step > 1
-        self._last_preferences = -1, np.empty(0), np.empty(0)
+        self._last_preferences: tuple[int, Array, list[float]] = -1, np.empty(0), []
         self._finish_building()
 
     @classmethod
@@ -155,16 +156,18 @@ class DQN(BuiltInAgent):
 
     def _learn(self, trajectory: Trajectory, transition: Transition) -> None:
         obs, action, reward, _, _, ended, mask, _ = transition
-        joins = not self._cuts or bool(self._greedy_actions(obs[None], mask)[0] == action)
+        joins = not self._cuts or self._is_greedy(obs, action, mask)
         self._replay.add(trajectory.pending, transition, joins)
         if self._scaling.active:
             self._scaling.track(obs[None], np.array([reward]))
         self._advance(ended, self._replay.added)
 
     def _learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
-        joins = np.ones(len(steps.action), bool)
-        if self._cuts:
-            joins = self._greedy_actions(steps.obs, steps.mask) == steps.action
+        if self._cuts and self._learner.updates:
+            values = rules.masked(self._batch_preferences(steps.obs, False), steps.mask)
+            joins = values.argmax(-1) == steps.action
+        else:
+            joins = np.full(len(steps.action), not self._cuts)
         first = self._replay.added + 1
         self._replay.add_batch(trajectory.pending, steps, joins)
         if self._scaling.active:
@@ -175,15 +178,14 @@ class DQN(BuiltInAgent):
     def _new_trajectory(self, copies: int = 1) -> Trajectory:
         return Trajectory(no_open_steps(copies, self._settings.n_step))
 
-    def _greedy_actions(self, rows: Array, masks: Array | None) -> Array:
-        """Only these may extend earlier returns, which exploration would bias."""
+    def _is_greedy(self, obs: Array, action: int, mask: Array | None) -> bool:
+        """Only such a step may extend earlier returns, which exploration would bias."""
         if not self._learner.updates:
-            return np.full(len(rows), -1)
+            return False
         steps, seen, values = self._last_preferences
-        if steps != self._steps or seen.tobytes() != rows.tobytes():
-            values = self._learner.values(rows, False)
-        greedy: Array = rules.masked(values, masks).argmax(-1)
-        return greedy
+        if steps != self._steps or (seen is not obs and seen.tobytes() != obs.tobytes()):
+            values = self._preferences(obs, False)
+        return best_action(values, mask, None) == action
 
     def _advance(self, ended: bool, stored: int) -> None:
         settings = self._settings
@@ -226,15 +228,13 @@ class DQN(BuiltInAgent):
         values: list[float] = self._batch_preferences(state[None], greedy).tolist()[0]
         if not math.isfinite(sum(values)):
             raise ValueError(f"the network's values are not finite: {values}")
+        if not greedy:
+            self._last_preferences = self._steps, state, values  # saves `observe` a forward pass
         return values
 
     def _batch_preferences(self, rows: Array, greedy: bool) -> Array:
-        if greedy:
-            averaged = self._settings.average_rate > 0 and self._learner.updates > 0
-            return self._learner.values(rows, averaged)
-        values = self._learner.values(rows, False)
-        self._last_preferences = self._steps, rows, values  # saves `observe` a forward pass
-        return values
+        averaged = greedy and self._settings.average_rate > 0 and self._learner.updates > 0
+        return self._learner.values(rows, averaged)
 
     def _q_values(self, state: Array, mask: Array | None) -> Array:
         values = np.array(self._preferences(state, True))
@@ -266,7 +266,7 @@ class DQN(BuiltInAgent):
         self._scaling.load_state_dict(state["scaling"])
         pending = self._trajectory.pending
         pending[...] = checks.finite_array("open_steps", state["open_steps"], pending.shape)
-        self._last_preferences = -1, np.empty(0), np.empty(0)
+        self._last_preferences = -1, np.empty(0), []
 
     def _options(self) -> dict[str, Any]:
         own_network = self._settings.hidden is None
