@@ -31,7 +31,7 @@ MUTATIONS = [
     ("double Q", RULES, "take(judge,", "take(chooser,", "rules"),
     ("expected SARSA", RULES, "values.mean(-1)", "values.sum(-1)", "rules"),
     ("n-step returns", RULES, "weight * step_discount", "step_discount", "rules"),
-    ("advantage learning", RULES, "target - factor", "target + factor", "rules"),
+    ("advantage learning", RULES, "return target - factor", "return target + factor", "rules"),
     ("narrowing", RULES, "None], factor)", "None], 1 - factor)", "rules"),
     ("Huber's loss", RULES, "error - inner / 2", "error / 2", "rules"),
     ("a table's time limit", TABLE, "0.0 if terminated else", "0.0 if truncated else", "tabular"),

@@ -115,7 +115,7 @@ def test_a_terminals_ctrl_c_on_a_vector_run(tmp_path):
     with start("CartPole-v1", 10**9, tmp_path / "run", 2) as process:
         reached = [int(process.stdout.readline()) for _ in range(9)][-1]
         os.killpg(process.pid, signal.SIGINT)
-        process.communicate()
+        process.communicate(timeout=60)
     assert process.returncode == -signal.SIGINT
     saved = rlcore.load(tmp_path / "run")
     assert saved.steps >= reached

@@ -39,7 +39,7 @@ def learning_curve(
     per: str = "episode",
     levels: Mapping[str, float] | None = None,
 ) -> Figure:
-    """Plot the mean return of the last `window` episodes, over `"episode"`s or `"step"`s.
+    """Plot the mean return of the last `window` episodes, `per` `"episode"` or `"step"`.
 
     `runs` is a history, a list of them (one for each seed), or a dict of either by label. Several
     seeds are drawn as their median, in bands for the middle half and for all, as far as the
