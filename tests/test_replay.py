@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from rlcore import ReplayBuffer
+from rlcore.replay.ring import no_open_steps
 
 STATES, ACTIONS = spaces.Discrete(1000, start=-1), spaces.Discrete(2, start=5)
 
@@ -89,6 +90,17 @@ def test_retired_steps_are_not_drawn(oldest, kept):
         buffer.add(0, 5, step, 0, True, False)
     buffer._ring.draw(slots, oldest)
     assert set(buffer._ring.rows.outcomes[slots, 1]) == set(kept)
+
+
+def test_a_return_never_grows_in_a_row_that_another_stream_has_taken():
+    buffer, slow = ReplayBuffer(STATES, ACTIONS, capacity=4, n_step=3, gamma=1), no_open_steps(1, 3)
+    for state, others in enumerate((2, 1, 0)):
+        step = (np.uint16([state]), 0, 1.0, 1.0, np.uint16([state + 1]), False, None, None)
+        buffer._ring.add(slow, step)
+        for _ in range(others):
+            buffer.add(50, 5, 100, 50, True, False)
+    rows = {(obs, reward, next_obs) for obs, _, reward, _, next_obs, *_ in contents(buffer)}
+    assert rows == {(50, 100, 50), (0, 2, 2), (1, 1, 2)}
 
 
 def test_it_keeps_copies_in_the_spaces_form():
