@@ -1,54 +1,76 @@
-"""What the benchmarks share: the user's loop, running jobs, and keeping and printing results."""
+"""What the benchmarks share: running experiments, and keeping and printing results."""
 
+import argparse
 import json
 import platform
-import sys
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.metadata import version
-from multiprocessing import get_context
+from itertools import product
 from pathlib import Path
 from typing import Any
-
-import gymnasium as gym
 
 import rlcore
 
 RESULTS = Path(__file__).parent / "results"
-Job = tuple[str, Callable[[], Any]]
+RUNS = Path(__file__).parents[1] / "runs" / "benchmarks"
 
 
-class Loop:
-    """The README's hand-written loop, which can pause for scoring."""
+class Grid:
+    """A call to `rlcore.experiment`, and what to `keep` of each run under which `key`."""
 
-    def __init__(self, agent: rlcore.Agent, env: gym.Env[Any, Any], seed: int) -> None:
-        self.agent, self.env, self.obs = agent, env, env.reset(seed=seed)[0]
-        self.steps = self.episodes = 0
+    def __init__(
+        self,
+        key: str,
+        agents: Mapping[str, Any],
+        envs: Mapping[str, Any],
+        seeds: Iterable[int],
+        keep: Callable[[rlcore.Run], Any],
+        **keywords: Any,
+    ) -> None:
+        self._axes, self._keep, self._keywords = (agents, envs, seeds), keep, keywords
+        self._key = lambda agent, env, seed: key.format(agent=agent, env=env, seed=seed)
 
-    def run_until(self, steps: int = sys.maxsize, episodes: int = sys.maxsize) -> None:
-        agent, env, obs = self.agent, self.env, self.obs
-        for done in range(self.steps + 1, steps + 1):  # noqa: B007
-            action = agent.act(obs)
-            next_obs, reward, terminated, truncated, _ = env.step(action)
-            agent.observe(obs, action, reward, next_obs, terminated, truncated)
-            obs = next_obs
-            if terminated or truncated:
-                obs, _ = env.reset()
-                self.episodes += 1
-                if self.episodes >= episodes:
-                    break
-        self.obs, self.steps = obs, done
+    def run(self, prefixes: Sequence[str], workers: int | None) -> dict[str, Any]:
+        """Run the smallest grid that has all keys with one of the prefixes, or else all of it."""
+        cells = [c for c in product(*self._axes) if self._key(*c).startswith(tuple(prefixes) or "")]
+        if not cells:
+            return {}
+        agents, envs, seeds = (dict.fromkeys(axis) for axis in zip(*cells, strict=True))
+        results = rlcore.experiment(
+            {name: self._axes[0][name] for name in agents},
+            {name: self._axes[1][name] for name in envs},
+            seeds=seeds,
+            folder=RUNS,
+            workers=workers,
+            **{
+                name: {env: value[env] for env in envs} if isinstance(value, Mapping) else value
+                for name, value in self._keywords.items()
+            },
+        )
+        if results.failures:
+            raise SystemExit(results)
+        return {self._key(run.agent, run.env, run.seed): self._keep(run) for run in results.runs}
 
 
-def run_jobs(name: str, jobs: Iterable[Job], prefixes: Sequence[str], workers: int | None) -> None:
-    """Run the jobs whose keys start with a prefix, or all, and keep each result as it comes."""
-    chosen = [job for job in jobs if job[0].startswith(tuple(prefixes) or "")]
-    with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
-        keys = {pool.submit(run): key for key, run in chosen}
-        for future in as_completed(keys):
-            print(keys[future], future.result(), file=sys.stderr)
-            records = {**load_results(name), keys[future]: future.result()}
-            save_results(name, dict(sorted(records.items())))
+def run_benchmark(
+    name: str,
+    description: str,
+    grids: Callable[[int], Iterable[Grid]],
+    report: Callable[[dict[str, Any]], None],
+) -> None:
+    """Run the grids that the command line asks for, keep their records, and report on all."""
+    parser = argparse.ArgumentParser(description=description)
+    add = parser.add_argument
+    add("prefixes", nargs="*", help=f"run only the keys of results/{name}.json that start so")
+    add("--report", action="store_true", help="only print the kept results")
+    add("--first-seed", type=int, default=0, help="tune on seeds from 100 on")
+    add("--workers", type=int, help="default: all cores")
+    options = parser.parse_args()
+    name = f"tuning-{name}-{options.first_seed}" if options.first_seed else name
+    for grid in () if options.report else grids(options.first_seed):
+        if records := grid.run(options.prefixes, options.workers):
+            save_results(name, dict(sorted((load_results(name) | records).items())))
+    report(load_results(name))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

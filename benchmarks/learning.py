@@ -1,28 +1,26 @@
-"""Does the default agent learn on every seed? About 85 CPU minutes, and 55 more with --peers.
+"""Does the default agent learn on every seed? About 90 CPU minutes, and 55 more for "peers".
 
-Agents train in a hand-written loop, so they can't know the length of the run. The final agent is
-scored, greedily. Every score is kept in results/learning.json.
+No agent is told the length of its run. The final agent is scored, greedily. Every score is kept in
+results/learning.json.
 """
 
-import argparse
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean, median
-from time import process_time
 from typing import Any
 
-import gymnasium as gym
-from common import Job, Loop, load_results, print_table, run_jobs
+from common import Grid, print_table, run_benchmark
+from peers import Peer, zoo_preset
 from tasks import (
     DQN_TASKS,
-    EVALUATION_SEED,
     ODD_CARTPOLE,
     OTHER_TASKS,
     TABLE_TASKS,
     Corridor,
+    Env,
     Task,
     optimum,
     score,
@@ -30,6 +28,7 @@ from tasks import (
 
 import rlcore
 from rlcore.agents.deep.settings import DEFAULT
+from rlcore.experiments.job import SCORING_SEED
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import lander_score
@@ -60,117 +59,128 @@ ABLATION_TASKS = {
 }
 
 
-def train_and_score(make_agent: Callable[..., Any], task: Task, unit: str, seed: int) -> Any:
-    env = task.make()
-    agent = make_agent(env.observation_space, env.action_space, seed=seed)
-    loop, scores, seconds = Loop(agent, env, seed), [], 0.0
-    for budget in task.budgets:
-        began = process_time()
-        loop.run_until(**{unit: budget})
-        seconds += process_time() - began
-        scores.append(round(score(agent, task, seed), 4))
-    return {"scores": scores, "seconds": round(seconds, 1)}
+def ablated(**changes: Any) -> Callable[..., rlcore.DQN]:
+    return partial(rlcore.DQN._from_preset, replace(DEFAULT, **changes))
 
 
-def default_dqn(name: str, seed: int) -> Any:
-    return train_and_score(rlcore.DQN, {**DQN_TASKS, **OTHER_TASKS}[name], "steps", seed)
+def scores_and_time(run: rlcore.Run) -> Any:
+    scores = [round(mark["score"], 4) for mark in run.marks]
+    return {"scores": scores, "seconds": round(run.marks[-1]["seconds"], 1)}
 
 
-def default_table(name: str, seed: int) -> Any:
-    return train_and_score(rlcore.QTable, TABLE_TASKS[name], "episodes", seed)
-
-
-def ablated(variant: str, name: str, seed: int) -> Any:
-    make_agent = partial(rlcore.DQN._from_preset, replace(DEFAULT, **ABLATIONS[variant]))
-    record = train_and_score(make_agent, ABLATION_TASKS[name], "steps", seed)
-    return record["scores"][0]
-
-
-def with_silence_kept(seed: int) -> Any:
-    """This part only acts when the first reward is late, so it needs no row of the ablation."""
-    make_agent = partial(rlcore.DQN._from_preset, replace(DEFAULT, longest_silence=0))
-    task = OTHER_TASKS["CartPole, no reward for 5,000 steps"]
-    return train_and_score(make_agent, task, "steps", seed)["scores"][0]
-
-
-def snapshots(variant: str, seed: int) -> Any:
-    """A final score hides a policy that flickers, so look every 2,000 steps."""
-    env = gym.make("CartPole-v1")
-    settings = replace(DEFAULT, **ABLATIONS[variant])
-    agent = rlcore.DQN._from_preset(settings, env.observation_space, env.action_space, seed=seed)
-    loop, scores = Loop(agent, env, seed), []
-    for steps in range(32_000, 50_001, 2000):
-        loop.run_until(steps=steps)
-        scores.append(round(score(agent, DQN_TASKS["CartPole-v1"], seed, episodes=5)))
-    return scores
-
-
-def averaging(seed: int) -> Any:
+def with_both_weights(agent: rlcore.DQN, env: Env, seed: int) -> dict[str, float]:
     """Training never reads the average, so one run scores both sets of weights, in pairs."""
-    env = gym.make(LANDER)
-    agent = rlcore.DQN(env.observation_space, env.action_space, seed=seed)
-    loop, settings, pairs = Loop(agent, env, seed), agent._settings, []
-    for steps in range(60_000, 100_001, 10_000):
-        loop.run_until(steps=steps)
-        pairs.append([])
-        for variant in (replace(settings, average_rate=0.0), settings):
-            agent._settings = variant
-            pairs[-1].append(round(score(agent, DQN_TASKS[LANDER], seed, episodes=20)))
-    return pairs
+    settings = agent._settings
+    agent._settings = replace(settings, average_rate=0.0)
+    latest = score(agent, env, seed, episodes=20)
+    agent._settings = settings
+    return {"latest": latest, "score": score(agent, env, seed, episodes=20)}
 
 
-def long_flight(seed: int) -> Any:
-    env = gym.make(LANDER)
-    agent = rlcore.DQN(env.observation_space, env.action_space, seed=seed)
-    Loop(agent, env, seed).run_until(steps=1_000_000)
-    result = lander_score.score(agent, 1000, EVALUATION_SEED * (seed + 1))
-    return {"return": round(result.evaluation.mean, 2), "landings": result.strict / 1000}
+def with_landings(agent: rlcore.DQN, env: Env, seed: int) -> dict[str, float]:
+    result = lander_score.score(agent, 1000, 10_000 * (seed - SCORING_SEED + 1))
+    return {"score": result.evaluation.mean, "landings": result.strict / 1000}
 
 
-def time_to_land(seed: int) -> Any:
+def if_hopeful(agent: rlcore.DQN, env: Env, seed: int) -> float:
+    """The short look only spares the long one when there is no hope."""
+    glance = score(agent, env, seed, episodes=8)
+    return score(agent, env, seed) if glance >= 170 else glance
+
+
+def time_to_land(run: rlcore.Run) -> Any:
     """CPU seconds of training until 100 greedy episodes first average 200."""
-    env, task = gym.make(LANDER), DQN_TASKS[LANDER]
-    spaces = env.observation_space, env.action_space
-    Loop(rlcore.DQN(*spaces), env, seed).run_until(steps=1002)  # compiles or loads the kernels
-    agent = rlcore.DQN(*spaces, seed=seed)
-    loop, seconds = Loop(agent, env, seed), 0.0
-    for steps in range(10_000, 300_001, 10_000):
-        began = process_time()
-        loop.run_until(steps=steps)
-        seconds += process_time() - began
-        # The short look only spares the long one when there is no hope.
-        if score(agent, task, seed, episodes=8) >= 170 and score(agent, task, seed) >= 200:
-            return {"steps": steps, "seconds": round(seconds, 2)}
-    return {"steps": None, "seconds": 1e9}
+    never = {"steps": None, "seconds": 1e9}
+    mark = next((mark for mark in run.marks if mark["score"] >= 200), never)
+    return {"steps": mark["steps"], "seconds": round(mark["seconds"], 2)}
 
 
-def peer(kind: str, name: str, seed: int) -> Any:
-    from peers import Peer, zoo_preset
-
-    steps, keywords = zoo_preset(name) if kind == "zoo" else (DQN_TASKS[name].budgets[0], {})
-    agent, began = Peer(name, seed, **keywords), process_time()
-    agent.model.learn(steps)
-    seconds = round(process_time() - began, 1)
-    return {"scores": [round(score(agent, DQN_TASKS[name], seed), 4)], "seconds": seconds}
+def compiled_dqn(*spaces: Any, seed: int) -> rlcore.DQN:
+    """Load the kernels before the clock starts."""
+    obs, warm = spaces[0].sample(), rlcore.DQN(*spaces, learning_starts=2, epsilon=0)
+    for _ in range(2):
+        warm.observe(obs, warm.act(obs), 0, obs, True, False)
+    return rlcore.DQN(*spaces, seed=seed)
 
 
-def jobs(first: int, peers: bool) -> Iterator[Job]:
+def train_with_defaults(peer: Peer, env: Env, seed: int) -> rlcore.History:
+    return peer.learn(env, DQN_TASKS[env.spec.id].budgets[0])
+
+
+def train_as_the_zoo(peer: Peer, env: Env, seed: int) -> rlcore.History:
+    steps, keywords = zoo_preset(env.spec.id)
+    return peer.learn(env, steps, **keywords)
+
+
+def on_tasks(
+    key: str, agents: Any, tasks: Mapping[str, Task], seeds: range, keep: Any, unit: str = "steps"
+) -> Grid:
+    envs = {name: task.make for name, task in tasks.items()}
+    lengths = {unit: {name: task.budgets for name, task in tasks.items()}}
+    return Grid(key, agents, envs, seeds, keep, score=score, **lengths)
+
+
+def grids(first: int) -> Iterator[Grid]:
     three, five, ten = (range(first, first + count) for count in (3, 5, 10))
     for_tuning = range(first + 200, first + 203)  # the ablation decides what the default keeps
-    yield "time/peer", partial(peer, "zoo", LANDER, first)
-    yield from ((f"time/ours/{seed}", partial(time_to_land, seed)) for seed in five)
-    yield from ((f"long/{seed}", partial(long_flight, seed)) for seed in five)
-    yield from ((f"silence/{seed}", partial(with_silence_kept, seed)) for seed in three)
-    yield from ((f"averaging/{seed}", partial(averaging, seed)) for seed in for_tuning)
-    for part, names, run, seeds in (
-        ("snapshots", SNAPSHOTS, snapshots, range(first + 200, first + 206)),
-        ("dqn", DQN_TASKS, default_dqn, ten),
-        ("table", TABLE_TASKS, default_table, ten),
-        ("other", OTHER_TASKS, default_dqn, three),
-        *((f"ablation/{v}", ABLATION_TASKS, partial(ablated, v), for_tuning) for v in ABLATIONS),
-        *((f"peers/{k}", CONTROL, partial(peer, k), three) for k in ("zoo", "defaults") if peers),
-    ):
-        yield from ((f"{part}/{n}/{s}", partial(run, n, s)) for n in names for s in seeds)
+    dqn, peer, lander = {"": rlcore.DQN}, {"": Peer}, {LANDER: LANDER}
+    variants = {name: ablated(**changes) for name, changes in ABLATIONS.items()}
+
+    def final(run: rlcore.Run) -> float:
+        return round(run.score, 4)
+
+    yield Grid("time/peer", peer, lander, [first], scores_and_time, train=train_as_the_zoo)
+    often = range(10_000, 200_001, 10_000)
+    yield Grid(
+        "time/ours/{seed}",
+        {"": compiled_dqn},
+        lander,
+        five,
+        time_to_land,
+        steps=often,
+        score=if_hopeful,
+    )
+    yield on_tasks("dqn/{env}/{seed}", dqn, DQN_TASKS, ten, scores_and_time)
+    yield on_tasks(
+        "table/{env}/{seed}", {"": rlcore.QTable}, TABLE_TASKS, ten, scores_and_time, "episodes"
+    )
+    yield on_tasks("other/{env}/{seed}", dqn, OTHER_TASKS, three, scores_and_time)
+    yield Grid(
+        "long/{seed}",
+        dqn,
+        lander,
+        five,
+        lambda run: {"return": round(run.score, 2), "landings": run.marks[0]["landings"]},
+        steps=1_000_000,
+        score=with_landings,
+    )
+    yield on_tasks("ablation/{agent}/{env}/{seed}", variants, ABLATION_TASKS, for_tuning, final)
+    # This part only acts when the first reward is late, so it needs no row of the ablation.
+    late = {"": OTHER_TASKS["CartPole, no reward for 5,000 steps"]}
+    yield on_tasks("silence/{seed}", {"": ablated(longest_silence=0)}, late, three, final)
+    yield Grid(  # a final score hides a policy that flickers
+        "snapshots/{agent}/{seed}",
+        {name: variants[name] for name in SNAPSHOTS},
+        {"": "CartPole-v1"},
+        range(first + 200, first + 206),
+        lambda run: [round(mark["score"]) for mark in run.marks],
+        steps=range(32_000, 50_001, 2000),
+        test_episodes=5,
+    )
+    yield Grid(
+        "averaging/{seed}",
+        dqn,
+        lander,
+        for_tuning,
+        lambda run: [[round(mark["latest"]), round(mark["score"])] for mark in run.marks],
+        steps=range(60_000, 100_001, 10_000),
+        score=with_both_weights,
+    )
+    control = {name: name for name in CONTROL}
+    for kind, train in (("zoo", train_as_the_zoo), ("defaults", train_with_defaults)):
+        yield Grid(
+            f"peers/{kind}/{{env}}/{{seed}}", peer, control, three, scores_and_time, train=train
+        )
 
 
 def report(records: dict[str, Any]) -> None:
@@ -253,19 +263,5 @@ def report(records: dict[str, Any]) -> None:
         print(f"The median seed needs 1/{theirs / median(times):.1f} of that")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("prefixes", nargs="*", help="run only such jobs, as in dqn/Acrobot or time")
-    parser.add_argument("--peers", action="store_true", help="rerun Stable-Baselines3's returns")
-    parser.add_argument("--report", action="store_true", help="only print the kept results")
-    parser.add_argument("--first-seed", type=int, default=0, help="tune on seeds from 100 on")
-    parser.add_argument("--workers", type=int, default=None, help="default: all cores")
-    options = parser.parse_args()
-    name = "learning" if options.first_seed == 0 else f"tuning-{options.first_seed}"
-    if not options.report:
-        run_jobs(name, jobs(options.first_seed, options.peers), options.prefixes, options.workers)
-    report(load_results(name))
-
-
 if __name__ == "__main__":
-    main()
+    run_benchmark("learning", __doc__, grids, report)

@@ -1,10 +1,15 @@
 """Stable-Baselines3's DQN, with its defaults and with the presets of its Zoo."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import torch
 from stable_baselines3 import DQN
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import nn
+
+import rlcore
 
 # From hyperparams/dqn.yml of DLR-RM/rl-baselines3-zoo at commit 22e3ff2.
 _ZOO_COLUMNS = (
@@ -34,12 +39,47 @@ def zoo_preset(env_id: str) -> tuple[int, dict[str, Any]]:
     return steps, {**keywords, "policy_kwargs": {"net_arch": [256, 256]}}
 
 
+class _MinAtarFeatures(BaseFeaturesExtractor):
+    """The convolution of Young and Tian 2019, which rlcore's default for a small image has too."""
+
+    def __init__(self, space: gym.spaces.Box) -> None:
+        super().__init__(space, 16 * 8 * 8)
+        self.layers = nn.Sequential(nn.Conv2d(space.shape[-1], 16, 3), nn.ReLU(), nn.Flatten())
+
+    def forward(self, obs: torch.Tensor) -> torch.Tensor:
+        return self.layers(obs.permute(0, 3, 1, 2))
+
+
+# From examples/dqn.py of kenjyoung/MinAtar, with Stable-Baselines3's own Adam and update every 4
+# steps. ε falls over 100,000 steps of the 10,000,000 that the run is said to have.
+MINATAR = {
+    "policy_kwargs": {"features_extractor_class": _MinAtarFeatures, "net_arch": [128]},
+    "learning_rate": 2.5e-4,
+    "batch_size": 32,
+    "buffer_size": 100_000,
+    "learning_starts": 5000,
+    "target_update_interval": 1000,
+    "exploration_fraction": 0.01,
+    "exploration_final_eps": 0.1,
+}
+
+
 class Peer:
     """A Stable-Baselines3 DQN on one core, which `rlcore.evaluate` can score."""
 
-    def __init__(self, env_id: str, seed: int, **keywords: Any) -> None:
+    def __init__(self, *spaces: Any, seed: int, kind: Any = DQN, **keywords: Any) -> None:
         torch.set_num_threads(1)
-        self.model = DQN("MlpPolicy", gym.make(env_id), seed=seed, device="cpu", **keywords)
+        self._kind, self._keywords = kind, {"seed": seed, "device": "cpu", **keywords}
+
+    def learn(
+        self, env: gym.Env[Any, Any], steps: int, until: Callable[[], bool] = bool, **keywords: Any
+    ) -> rlcore.History:
+        """Build the model, which holds its environment, and train it."""
+        self.model = self._kind("MlpPolicy", env, **self._keywords, **keywords)
+        self.model.learn(steps, callback=lambda *_: not until())
+        history = rlcore.History()
+        history.steps = self.model.num_timesteps
+        return history
 
     def act(self, obs: Any, *, greedy: bool = False, mask: Any = None) -> int:
         return int(self.model.predict(obs, deterministic=greedy)[0])

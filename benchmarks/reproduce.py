@@ -3,9 +3,7 @@
 Keeps every seed's score in results/reproductions.json, and draws the manual's pictures.
 """
 
-import argparse
 import sys
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -13,7 +11,7 @@ from statistics import fmean, median
 from typing import Any
 
 import gymnasium as gym
-from common import Job, load_results, print_table, run_jobs
+from common import Grid, print_table, run_benchmark
 
 import rlcore
 from rlcore import plot

@@ -1,4 +1,4 @@
-"""Time and memory as runs grow, share a machine, or use many copies. About 4 minutes.
+"""Time and memory as runs grow, share a machine, or use many copies. About 8 minutes.
 
 Each measurement has a process of its own. Keep the machine quiet.
 """
@@ -107,6 +107,40 @@ def collecting() -> dict[str, Any]:
     return {f"steps/s collected from {name}": median(r[name] for r in rounds) for name in envs}
 
 
+def atari_replay() -> dict[str, Any]:
+    """Random play of Breakout, whose frames often recur, and noise, whose frames never do."""
+    import ale_py  # noqa: F401  # registers its games
+
+    game = gym.wrappers.AtariPreprocessing(gym.make("ALE/Breakout-v5", frameskip=1))
+    generator = np.random.default_rng(0)
+    noise = gym.wrappers.TransformObservation(
+        gym.make("CartPole-v1"),
+        lambda _: generator.integers(256, size=(84, 84), dtype=np.uint8),
+        game.observation_space,
+    )
+    figures, agents = {}, []
+    for name, env in (("Breakout", game), ("noise in episodes of 22 steps", noise)):
+        env = gym.wrappers.FrameStackObservation(env, 4)
+        spaces = env.observation_space, env.action_space
+        agents.append(rlcore.DQN(*spaces, buffer_size=10**6, learning_starts=10**6, epsilon=1))
+        microseconds(agents[-1], env, 10)
+        before = megabytes()
+        microseconds(agents[-1], env, 100_000)
+        figures[f"MB for 100,000 transitions of {name}"] = megabytes() - before
+    return figures
+
+
+def parallel_experiment() -> dict[str, Any]:
+    def seconds(workers: int) -> float:
+        began = perf_counter()
+        options = {"steps": 50_000, "test_episodes": 10, "folder": None, "progress": False}
+        rlcore.experiment(rlcore.DQN, "CartPole-v1", seeds=8, workers=workers, **options)
+        return perf_counter() - began
+
+    filled(1000)  # compiles
+    return {"seconds for 8 CartPole runs with one worker and with two": (seconds(1), seconds(2))}
+
+
 def sharing(backend: str, barrier: Any) -> float:
     agent_steps = {"fused": 30_000, "torch": 4000}[backend]
     env = gym.make("LunarLander-v3")
@@ -147,7 +181,15 @@ def main() -> None:
         ProcessPoolExecutor(2, context, max_tasks_per_child=1) as pool,
         context.Manager() as manager,
     ):
-        for measure in (replay_growth, long_table, checkpointing, collecting, under_a_cap):
+        for measure in (
+            replay_growth,
+            long_table,
+            checkpointing,
+            collecting,
+            under_a_cap,
+            atari_replay,
+            parallel_experiment,
+        ):
             records |= pool.submit(measure).result()
         for backend in ("fused", "torch"):
             alone, together = (

@@ -1,4 +1,4 @@
-"""Speed, as ratios to Stable-Baselines3 and to the bare environment. Takes about 6 minutes.
+"""Speed, as ratios to other libraries and to the bare environment. Takes about 8 minutes.
 
 Each figure is the median of three rounds, and a round runs everything that is compared, in turn,
 on one core.
@@ -19,13 +19,16 @@ from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
-from common import Loop, load_results, print_table, save_results
+from common import load_results, print_table, save_results
+from other_peers import EPSILON, Stepper, with_pfrl, with_tianshou
 from peers import Peer
+from sb3_contrib import QRDQN
 
 import rlcore
 
 ROUNDS = 3
-WARM_UP, DQN_STEPS, TABLE_STEPS = 1000, 10_000, 200_000
+WARM_UP, DQN_STEPS, SLOW_STEPS, TABLE_STEPS = 1000, 10_000, 2000, 200_000
+THREE_PARTS = {"double": True, "dueling": True, "prioritized": True, "epsilon": EPSILON}
 SHARED = {
     "learning_rate": 5e-4,
     "gamma": 0.99,
@@ -57,9 +60,9 @@ def classic(width: int, seed: int, **changes: Any) -> tuple[rlcore.DQN, gym.Env[
     return agent, env
 
 
-def through_train(width: int, seed: int, backend: str = "fused") -> float:
-    agent, env = classic(width, seed, backend=backend)
-    return DQN_STEPS / seconds(lambda: train(agent, env, DQN_STEPS, seed))
+def through_train(width: int, seed: int, steps: int = DQN_STEPS, **changes: Any) -> float:
+    agent, env = classic(width, seed, **changes)
+    return steps / seconds(lambda: train(agent, env, steps, seed))
 
 
 def with_full_replay(width: int, seed: int) -> float:
@@ -78,24 +81,44 @@ def train(agent: rlcore.Agent, env: gym.Env[Any, Any], steps: int, seed: int) ->
 
 
 def own_loop(agent: rlcore.Agent, env: gym.Env[Any, Any], steps: int, seed: int) -> None:
-    Loop(agent, env, seed).run_until(steps)
+    obs, _ = env.reset(seed=seed)
+    for _ in range(steps):
+        action = agent.act(obs)
+        next_obs, reward, terminated, truncated, _ = env.step(action)
+        agent.observe(obs, action, reward, next_obs, terminated, truncated)
+        obs = env.reset()[0] if terminated or truncated else next_obs
 
 
-def peer(width: int, seed: int) -> float:
+def peer(width: int, seed: int, steps: int = DQN_STEPS, quantiles: int = 0) -> float:
     """The same network, updates, target period and ε."""
-    model = Peer(
-        "LunarLander-v3",
-        seed,
-        policy_kwargs={"net_arch": [width, width]},
+    network: dict[str, Any] = {"net_arch": [width, width]}
+    agent = Peer(
+        seed=seed,
+        **({"kind": QRDQN} if quantiles else {}),
+        policy_kwargs={**network, "n_quantiles": quantiles} if quantiles else network,
         train_freq=1,
         gradient_steps=1,
         target_update_interval=500,
-        exploration_fraction=10_000 / (WARM_UP + 1 + DQN_STEPS),
+        exploration_fraction=10_000 / (WARM_UP + 1 + steps),
         exploration_final_eps=0.05,
         **SHARED,
-    ).model
-    model.learn(WARM_UP + 1)
-    return DQN_STEPS / seconds(lambda: model.learn(DQN_STEPS, reset_num_timesteps=False))
+    )
+    agent.learn(gym.make("LunarLander-v3"), WARM_UP + 1)
+    return steps / seconds(lambda: agent.model.learn(steps, reset_num_timesteps=False))
+
+
+def other_peer(make: Callable[..., Stepper], seed: int) -> float:
+    take = make(gym.make("LunarLander-v3"), seed, SHARED)
+    take(WARM_UP + 10)
+    return SLOW_STEPS / seconds(lambda: take(SLOW_STEPS))
+
+
+def with_quantiles(n: int, steps: int) -> dict[str, Callable[[int], float]]:
+    head = rlcore.Quantile(n=n, kappa=1)  # sb3-contrib's loss
+    return {
+        f"{n} quantiles, train": partial(through_train, 64, steps=steps, distribution=head),
+        f"{n} quantiles, peer": partial(peer, 64, steps=steps, quantiles=n),
+    }
 
 
 def table(loop: Callable[..., None], seed: int) -> float:
@@ -167,6 +190,11 @@ MEASURES: dict[str, Callable[[int], float]] = {
     "256, train": partial(through_train, 256),
     "256, full": partial(with_full_replay, 256),
     "256, peer": partial(peer, 256),
+    "three parts, train": partial(through_train, 64, **THREE_PARTS),
+    "three parts, Tianshou": partial(other_peer, with_tianshou),
+    "three parts, PFRL": partial(other_peer, with_pfrl),
+    **with_quantiles(32, SLOW_STEPS),
+    **with_quantiles(200, 200),
     "table, train": partial(table, train),
     "bare lake": bare_lake,
     "random lake": partial(bare_lake, at_random=True),
@@ -183,6 +211,10 @@ RATES = (
     ("256×256, `train`", "256, train", "Stable-Baselines3", "256, peer"),
     ("256×256, replay full", "256, full", "Stable-Baselines3", "256, peer"),
     ('64×64, `backend="torch"`', "64, torch", "Stable-Baselines3", "64, peer"),
+    ("double, dueling, prioritized", "three parts, train", "Tianshou", "three parts, Tianshou"),
+    ("double, dueling, prioritized", "three parts, train", "PFRL", "three parts, PFRL"),
+    ("32 quantiles", "32 quantiles, train", "sb3-contrib", "32 quantiles, peer"),
+    ("200 quantiles", "200 quantiles, train", "sb3-contrib", "200 quantiles, peer"),
     ("`QTable`, `train`", "table, train", "bare FrozenLake, random actions", "random lake"),
     ("`QTable`, `train`", "table, train", "bare FrozenLake, the same actions", "bare lake"),
     ("`QTable`, own loop", "table, own loop", "bare FrozenLake, the same actions", "bare lake"),
@@ -196,16 +228,16 @@ START_UPS = (
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--table", action="store_true", help="measure only FrozenLake anew")
-    only_table = parser.parse_args().table
-    names = [name for name in MEASURES if "table" in name or "lake" in name or not only_table]
+    parser.add_argument("words", nargs="*", help="measure only the figures with one of these words")
+    words = parser.parse_args().words
+    names = [name for name in MEASURES if any(word in name for word in words or [""])]
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     process(FIRST_UPDATE, 0)  # fills the kernel cache
     rounds = [{name: MEASURES[name](seed) for name in names} for seed in range(ROUNDS)]
     records = load_results("speed")
     records |= {name: [round(figures[name], 3) for figures in rounds] for name in names}
-    if not only_table:
+    if not words:
         records["shares"] = {f"{width}×{width}": shares(width) for width in (64, 256)}
     save_results("speed", records)
     middle = {name: median(records[name]) for name in MEASURES}

@@ -13,7 +13,6 @@ import rlcore
 from rlcore import planning
 
 Env = gym.Env[Any, Any]
-EVALUATION_SEED = 10_000
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,6 @@ class Task:
     """When to score: after so many steps, or episodes for a table."""
     target: float | None = None
     """What every seed should reach."""
-    make_for_scoring: Callable[[], Env] | None = None
 
 
 def _exact_return(env: Env, values_of: Callable[..., Any]) -> float:
@@ -41,13 +39,13 @@ def optimum(task: Task) -> float | None:
     return _exact_return(env, lambda *a, **k: planning.value_iteration(*a, **k).max(axis=1))
 
 
-def score(agent: rlcore.Agent, task: Task, seed: int, episodes: int = 100) -> float:
+def score(agent: rlcore.Agent, env: Env, seed: int, episodes: int = 100) -> float:
     """Return the greedy policy's exact return where the table is known, or else its mean."""
-    env = (task.make_for_scoring or task.make)()
+    env = getattr(env, "for_scoring", env)
     if isinstance(env, Corridor):
         return value_error(agent, env.unit)
     if not hasattr(env.unwrapped, "P"):
-        return rlcore.evaluate(agent, env, episodes=episodes, seed=EVALUATION_SEED + seed).mean
+        return rlcore.evaluate(agent, env, episodes=episodes, seed=seed).mean
     policy = [agent.act(state, greedy=True) for state in range(len(env.unwrapped.P))]
     return _exact_return(env, partial(planning.evaluate_policy, policy=policy))
 
@@ -125,15 +123,25 @@ def _named(env_id: str, *budgets: int, target: float | None = None) -> Task:
     return Task(partial(gym.make, env_id), budgets, target)
 
 
+def _scored_in(make: Callable[[], Env], make_other: Callable[[], Env]) -> Env:
+    env = make()
+    env.for_scoring = make_other()
+    return env
+
+
 def _in_other_units(make: Callable[[], Env], plain_rewards: bool = False) -> Task:
-    return Task(make, (50_000,), 475, _cart if plain_rewards else None)
+    return Task(partial(_scored_in, make, _cart) if plain_rewards else make, (50_000,), 475)
 
 
 def _odd_units(obs: Any) -> Any:
     return obs * (1e3, 1, 1e-3, 1)
 
 
-ODD_CARTPOLE = Task(partial(_cart, _odd_units, 1e-3), (30_000,), 475, partial(_cart, _odd_units))
+ODD_CARTPOLE = Task(
+    partial(_scored_in, partial(_cart, _odd_units, 1e-3), partial(_cart, _odd_units)),
+    (30_000,),
+    475,
+)
 DQN_TASKS = {
     "CartPole-v1": _named("CartPole-v1", 50_000, 200_000, target=475),
     "Acrobot-v1": _named("Acrobot-v1", 100_000, target=-100),

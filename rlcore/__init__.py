@@ -13,25 +13,37 @@ from rlcore.schedules import ExponentialSchedule, InverseSchedule, LinearSchedul
 
 if TYPE_CHECKING:
     from rlcore import plot as plot
+    from rlcore.agents.deep.distributions import Categorical, Quantile
     from rlcore.agents.deep.dqn import DQN
-    from rlcore.replay import Batch, ReplayBuffer
+    from rlcore.experiments import Estimate, Results, Run, experiment
+    from rlcore.files.export import export_onnx
+    from rlcore.replay import Batch, Prioritized, PrioritizedReplayBuffer, ReplayBuffer
 
 __all__ = [
     "DQN",
     "Agent",
     "Batch",
+    "Categorical",
     "Discretizer",
+    "Estimate",
     "Evaluation",
     "ExponentialSchedule",
     "History",
     "InverseSchedule",
     "LinearSchedule",
+    "Prioritized",
+    "PrioritizedReplayBuffer",
     "QTable",
+    "Quantile",
     "ReplayBuffer",
+    "Results",
+    "Run",
     "TileCoder",
     "VectorAgent",
     "callbacks",
     "evaluate",
+    "experiment",
+    "export_onnx",
     "load",
     "planning",
     "record",
@@ -40,8 +52,14 @@ __all__ = [
     "train",
 ]
 
-# These load Numba, which a tabular program does without.
-_LAZY = {"DQN": "agents.deep.dqn", "Batch": "replay", "ReplayBuffer": "replay"}
+# These load Numba, torch or cloudpickle, which a tabular program does without.
+_LAZY = {
+    "DQN": "agents.deep.dqn",
+    "export_onnx": "files.export",
+    **dict.fromkeys(("Estimate", "Results", "Run", "experiment"), "experiments"),
+    **dict.fromkeys(("Categorical", "Quantile"), "agents.deep.distributions"),
+    **dict.fromkeys(("Batch", "Prioritized", "PrioritizedReplayBuffer", "ReplayBuffer"), "replay"),
+}
 
 if not TYPE_CHECKING:
 

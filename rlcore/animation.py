@@ -27,8 +27,10 @@ def animation(path: FilePath, fps: float, scale: float = 1.0) -> Iterator[Callab
 
     def resized(frame: Array) -> Any:
         pixels = np.asarray(frame)
+        if pixels.dtype.kind == "f" and ((pixels >= 0) & (pixels <= 1)).all():
+            pixels = (pixels * 255).round().astype(np.uint8)
         if pixels.dtype.kind not in "iu" or pixels.ndim < 2:
-            raise ValueError(f"render must return pixels from 0 to 255, not {pixels.dtype} values")
+            raise ValueError("render must return pixels from 0 to 255, or floats from 0 to 1")
         image = Image.fromarray(pixels.astype(np.uint8)).convert("RGB")
         # Video codecs need even sizes.
         width, height = (2 * max(1, round(side * scale / 2)) for side in image.size)

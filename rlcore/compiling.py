@@ -1,20 +1,14 @@
 """The one way that kernels are compiled."""
 
-import zlib
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 
+from rlcore.source import source_digest
+
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
-
-
-@cache
-def _source_digest() -> int:
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return zlib.crc32(b"".join(path.read_bytes() for path in sources))
 
 
 def compiled(function: Kernel) -> Kernel:
@@ -24,10 +18,8 @@ def compiled(function: Kernel) -> Kernel:
     resumed run would drift from the original.
     """
     # Numba's cache misses a change to a callee or constant in another file, as in an upgrade.
-    function.__qualname__ += f"_{_source_digest():08x}"
-    jit = numba.njit(
-        cache=True,
-        error_model="numpy",
-        no_cfunc_wrapper=True,
-    )
-    return cast(Kernel, jit(function))
+    function.__qualname__ += f"_{source_digest()}"
+    kernel = numba.njit(error_model="numpy", no_cfunc_wrapper=True)(function)
+    with suppress(RuntimeError):  # neither the package's folder nor the user's cache is writable
+        kernel.enable_caching()
+    return cast(Kernel, kernel)

@@ -21,13 +21,22 @@ def count_text(count: int) -> str:
     return f"{count:,}" if count < 10**24 else f"{Decimal(count):.2e}"
 
 
+def _problem(size: int, what: str) -> str:
+    return f"{what} needs {Decimal(size) / 10**9:,.3g} GB of memory"
+
+
+def require_memory(size: int, what: str, advice: str) -> None:
+    """Refuse what needs more bytes than there are."""
+    if size > (limit := memory_limit()):
+        raise MemoryError(f"{_problem(size, what)}, and there are {limit / 1e9:.3g} GB. {advice}")
+
+
 @contextmanager
 def allocating(size: int, what: str, advice: str) -> Iterator[None]:
     """Guard a block that allocates `size` bytes, and explain a failure."""
-    problem = f"{what} needs {Decimal(size) / 10**9:,.3g} GB of memory"
-    if size > (limit := memory_limit()):
-        raise MemoryError(f"{problem}, and there are {limit / 1e9:.3g} GB. {advice}")
+    require_memory(size, what, advice)
     try:
         yield
     except MemoryError:
+        problem = _problem(size, what)
         raise MemoryError(f"{problem}, more than this process may use. {advice}") from None

@@ -15,15 +15,22 @@ import numpy as np
 __all__ = [
     "advantage_learning_target",
     "best_value",
+    "categorical_projection",
     "discount",
     "double_q_value",
+    "dueling_values",
     "expected_value",
+    "factorised_noise",
     "huber_loss",
+    "importance_weights",
     "masked",
     "move_towards",
     "n_step_return",
     "narrow_gaps",
+    "priority",
     "q_learning_target",
+    "quantile_levels",
+    "quantile_loss",
     "td_target",
 ]
 
@@ -114,3 +121,55 @@ def huber_loss(error: Any, threshold: float = 1.0) -> Any:
     """Return ``error² / 2`` within the threshold, continued linearly beyond it (Huber 1964)."""
     inner = _library(error).clip(error, -threshold, threshold)
     return inner * (error - inner / 2)
+
+
+def dueling_values(state_value: Any, advantages: Any) -> Any:
+    """Return ``V + A - mean(A)`` (Wang et al. 2016)."""
+    return advantages + (state_value - advantages.mean(-1))[..., None]
+
+
+def priority(error: Any, alpha: float, floor: float = 0.0) -> Any:
+    """Return ``(|error| + floor) ** alpha``, the odds of a draw (Schaul et al. 2016)."""
+    return (abs(error) + floor) ** alpha
+
+
+def importance_weights(priorities: Any, beta: float) -> Any:
+    """Return ``priority ** -beta`` for a batch, divided by the largest (Schaul et al. 2016)."""
+    return (priorities.min() / priorities) ** beta
+
+
+def categorical_projection(returns: Any, probabilities: Any, atoms: Any) -> Any:
+    """Share each return's probability between its two nearest atoms (Bellemare et al. 2017).
+
+    The returns are on the last axis. `atoms` rises, evenly or not; what lies outside goes to its
+    ends. Within them, the mean stays the same.
+    """
+    library = _library(returns)
+    passed = ((returns[..., None] - atoms[:-1]) / (atoms[1:] - atoms[:-1])).clip(0, 1)
+    above = (probabilities[..., None, :] @ passed)[..., 0, :]
+    total = probabilities.sum(-1)[..., None]
+    return (-library.diff(library.concatenate([total, above, 0 * total], -1))).clip(0)
+
+
+def quantile_levels(n: int) -> Any:
+    """Return the middles of `n` equal shares of probability (Dabney et al. 2018)."""
+    return (np.arange(n) + 0.5) / n
+
+
+def quantile_loss(quantiles: Any, samples: Any, levels: Any, kappa: float = 0.0) -> Any:
+    """Return the mean over all pairs of ``|level - (sample < quantile)| * |sample - quantile|``.
+
+    It is least for the samples' own quantiles. With `kappa`, the second factor is the Huber loss
+    divided by `kappa` (Dabney et al. 2018).
+    """
+    errors = samples[..., None, :] - quantiles[..., None]
+    weights = _library(errors).where(errors < 0, 1 - levels[:, None], levels[:, None])
+    return (weights * (huber_loss(errors, kappa) / kappa if kappa else abs(errors))).mean((-2, -1))
+
+
+def factorised_noise(normal: Any) -> Any:
+    """Return ``sign(x) * sqrt(|x|)``. A weight's noise is its input's times its output's.
+
+    From Fortunato et al. 2018.
+    """
+    return _library(normal).copysign(abs(normal) ** 0.5, normal)

@@ -32,6 +32,9 @@ any_settings = st.builds(
     average_rate=st.sampled_from([0, 0.1]),
     huber_threshold=st.sampled_from([0.2, SQUARED]),
     epsilon=st.just(1.0),
+    double=st.booleans(),
+    dueling=st.booleans(),
+    prioritized=st.sampled_from([None, rlcore.Prioritized()]),
 )
 
 
@@ -53,6 +56,7 @@ def test_the_learners_agree_in_loss_and_weights(settings, masked):
             train(agent, Walk(masked=masked), steps=3, seed=update)
         assert tallies[0].loss == pytest.approx(tallies[1].loss, rel=1e-3, abs=1e-6)
         assert tallies[0].value == pytest.approx(tallies[1].value, rel=1e-3, abs=1e-4)
+        np.testing.assert_allclose(agents[0]._errors, agents[1]._errors, rtol=1e-3, atol=1e-4)
     fused, twin = (agent._learner.state_dict() for agent in agents)
     assert fused.pop("updates") == twin.pop("updates") == 6
     assert fused.keys() == twin.keys()
@@ -63,9 +67,10 @@ def test_the_learners_agree_in_loss_and_weights(settings, masked):
 
 
 @backends
-@given(st.booleans(), st.sampled_from([0, 0.5]), st.sampled_from([0.2, SQUARED]))
-def test_the_loss_is_the_rules(backend, masked, advantage, threshold):
+@given(*[st.booleans()] * 4, st.sampled_from([0, 0.5]), st.sampled_from([0.2, SQUARED]))
+def test_the_loss_is_the_rules(backend, masked, double, dueling, weighted, advantage, threshold):
     settings = replace(CLASSIC, advantage=advantage, huber_threshold=threshold, batch_size=40)
+    settings = replace(settings, double=double, dueling=dueling)
     agent = with_experience(settings, backend, masked)
     target_network = copy.deepcopy(agent.network)
     for parameter in agent.network.parameters():
@@ -77,12 +82,18 @@ def test_the_loss_is_the_rules(backend, masked, advantage, threshold):
     taken = range(40), action.long()
     next_values = rules.narrow_gaps(target_network(next_obs), advantage)
     target = rules.q_learning_target(reward, discount, next_values, next_mask)
+    if double:
+        next_value = rules.double_q_value(agent.network(next_obs), next_values, next_mask)
+        target = rules.td_target(reward, discount, next_value)
     values = target_network(obs)
     best = rules.best_value(values)
     target = rules.advantage_learning_target(target, values[taken], best, advantage)
-    expected = rules.huber_loss(agent.network(obs)[taken] - target, threshold).mean().item()
-    loss, _ = agent._learner.update(rows, np.arange(40), (0.0, 0.0, 0.0))
+    misses = (agent.network(obs)[taken] - target).detach().numpy()
+    weights, errors = np.linspace(0, 1, 40 * weighted), np.empty(40 * weighted)
+    expected = (rules.huber_loss(misses, threshold) * (weights if weighted else 1)).mean()
+    loss, _ = agent._learner.update(rows, np.arange(40), weights, errors, (0.0, 0.0, 0.0))
     assert loss == pytest.approx(expected, rel=1e-4)
+    assert errors == pytest.approx(misses[: len(errors)], abs=1e-5)
 
 
 def test_remembered_targets_follow_the_ring_and_the_target():
@@ -140,8 +151,9 @@ def test_units_do_not_matter(backend, unit):
     np.testing.assert_allclose(agents[1].q_values(change(HERE)) / unit, expected, atol=2e-3)
 
 
-def test_it_explores_until_the_first_reward_and_then_learns_it():
-    agent = DQN(spaces.Discrete(1), spaces.Discrete(2), epsilon=0, seed=0)
+@pytest.mark.parametrize("prioritized", [False, True])
+def test_it_explores_until_the_first_reward_and_then_learns_it(prioritized, tmp_path):
+    agent = DQN(spaces.Discrete(1), spaces.Discrete(2), epsilon=0, prioritized=prioritized, seed=0)
     actions = []
     for _ in range(3000):
         actions.append(agent.act(0))
@@ -150,6 +162,8 @@ def test_it_explores_until_the_first_reward_and_then_learns_it():
     for step in range(5000):
         agent.observe(0, step % 2, 1e-6 * (step % 2), 0, True, False)
     assert agent.q_values(0) == pytest.approx([0, 1e-6], abs=3e-8)
+    rlcore.save(agent, tmp_path / "player", replay=False)
+    assert rlcore.load(tmp_path / "player")._scaling.silent_steps == 0  # none are left to retire
 
 
 @backends
@@ -305,7 +319,7 @@ def test_defaults_adapt_to_what_is_given():
     assert DQN(*SPACES, buffer_size=50)._settings.batch_size == 50
     pixels = spaces.Box(0, 255, (210, 160, 3), np.uint8)
     agent = DQN(pixels, spaces.Discrete(2), hidden=(4,))
-    assert 2**29 < sum(array.nbytes for array in agent._replay.rows) <= 2**30
+    assert 2**29 < agent._settings.buffer_size * 210 * 160 * 3 <= 2**30
 
 
 @pytest.mark.parametrize(

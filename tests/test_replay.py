@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from rlcore import ReplayBuffer
+from rlcore import LinearSchedule, PrioritizedReplayBuffer, ReplayBuffer, rules
 from rlcore.replay.ring import no_open_steps
 
 STATES, ACTIONS = spaces.Discrete(1000, start=-1), spaces.Discrete(2, start=5)
@@ -122,3 +123,62 @@ def test_bad_input():
         ReplayBuffer(STATES, ACTIONS, capacity=2).sample(1)
     with pytest.raises(MemoryError, match=r"capacity=10,000,000,000,000.*GB"):
         ReplayBuffer(STATES, ACTIONS, capacity=10**13)
+
+
+def prioritized(steps, **keywords):
+    buffer = PrioritizedReplayBuffer(STATES, ACTIONS, seed=0, **keywords)
+    for step in range(steps):
+        buffer.add(step, 5, 0, 0, True, False)
+    return buffer
+
+
+@given(st.lists(st.floats(-9, 9), min_size=1, max_size=7), st.integers(1, 9), st.floats(0, 1))
+def test_frequencies_and_weights_follow_the_priorities(errors, capacity, alpha):
+    buffer = prioritized(len(errors), capacity=capacity, alpha=alpha, beta=0.7, floor=0.1)
+    buffer.update_priorities(range(len(errors)), errors)
+    priorities = rules.priority(np.array(errors), alpha, 0.1)
+    priorities[:-capacity] = 0
+    batch = buffer.sample(2000)
+    assert (batch.index == batch.obs).all()
+    shares = np.bincount(batch.obs, minlength=len(errors)) / 2000
+    assert shares == pytest.approx(priorities / priorities.sum(), abs=0.002)
+    assert batch.weight == pytest.approx(rules.importance_weights(priorities[batch.obs], 0.7))
+
+
+def test_a_new_step_has_the_highest_priority_and_beta_follows_its_schedule():
+    buffer = prioritized(2, capacity=9, alpha=1, beta=LinearSchedule(0, 1, duration=6), floor=1)
+    buffer.update_priorities([0, 1], [0, 3])
+    buffer.add(2, 5, 0, 0, True, False)
+    batch = buffer.sample(9)
+    assert sorted(zip(batch.obs, batch.weight, strict=True)) == [
+        (0, 1),
+        *[(1, 0.5)] * 4,
+        *[(2, 0.5)] * 4,
+    ]
+
+
+def test_the_tree_does_not_drift_and_no_empty_slot_is_drawn():
+    buffer, generator = (
+        prioritized(37, capacity=100, alpha=1, floor=1e-30),
+        np.random.default_rng(0),
+    )
+    many = 2_000_000
+    buffer.update_priorities(
+        generator.integers(37, size=many), 10 ** generator.uniform(-20, 20, many)
+    )
+    buffer.update_priorities(np.arange(37), np.full(37, 1e-20))
+    assert np.abs(np.bincount(buffer.sample(37_000).index) - 1000).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("index", "errors", "cause"),
+    [
+        ([0], [np.nan], "errors"),
+        ([0, 1], [1], "errors"),
+        ([2], [1], "index"),
+        ([0.5], [1], "index"),
+    ],
+)
+def test_bad_priorities(index, errors, cause):
+    with pytest.raises(ValueError, match=cause):
+        prioritized(2, capacity=9).update_priorities(index, errors)

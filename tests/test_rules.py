@@ -80,3 +80,56 @@ def test_narrowing_recovers_the_optimum_from_advantage_learning(seed, factor):
         values = rules.advantage_learning_target(target, values, values.max(1)[:, None], factor)
     optimum = planning.value_iteration(mdp, gamma=0.6)
     np.testing.assert_allclose(rules.narrow_gaps(values, factor), optimum, atol=1e-5)
+
+
+@given(rows, numbers, numbers)
+def test_dueling_keeps_the_gaps_and_has_the_states_value_as_its_mean(advantages, value, shift):
+    values = rules.dueling_values(value, advantages)
+    assert values.mean() == pytest.approx(value, abs=1e-9)
+    assert np.diff(values) == pytest.approx(np.diff(advantages), abs=1e-9)
+    assert rules.dueling_values(value, advantages + shift) == pytest.approx(values, abs=1e-9)
+
+
+@given(rows, shares)
+def test_full_importance_weights_undo_the_priorities(errors, alpha):
+    priorities = rules.priority(errors, alpha, 0.1)
+    assert priorities == pytest.approx(rules.priority(-errors, alpha, 0.1))
+    assert priorities * rules.importance_weights(priorities, 1) == pytest.approx(priorities.min())
+    assert (rules.importance_weights(priorities, 0) == 1).all()
+
+
+@pytest.mark.parametrize("array", [np.array, torch.tensor])
+@given(rows, st.sets(st.integers(-120, 120), min_size=2, max_size=9), seeds)
+def test_the_projection_keeps_mass_and_the_mean_inside_its_support(array, returns, atoms, seed):
+    atoms = np.array(sorted(atoms), float)
+    probabilities = np.random.default_rng(seed).dirichlet(np.ones(len(returns)))
+    projected = np.array(
+        rules.categorical_projection(*map(array, (returns, probabilities, atoms))).tolist()
+    )
+    assert projected.min() >= 0
+    assert projected.sum() == pytest.approx(1)
+    assert projected @ atoms == pytest.approx(
+        probabilities @ returns.clip(*atoms[[0, -1]]), abs=1e-9
+    )
+
+
+def test_a_return_goes_to_its_two_nearest_atoms_and_one_on_an_atom_is_not_lost():
+    returns, atoms = np.array([[1.5, 1.0]]), np.array([0.0, 1, 3, 9])
+    projected = rules.categorical_projection(returns, np.array([[0.5, 0.5]]), atoms)
+    assert projected.tolist() == [[0, 0.875, 0.125, 0]]
+
+
+@given(rows, st.integers(1, 5), seeds)
+def test_the_quantile_loss_is_least_at_the_quantiles(samples, n, seed):
+    levels = rules.quantile_levels(n)
+    best = np.quantile(samples, levels, method="inverted_cdf")
+    other = best + np.random.default_rng(seed).normal(size=n)
+    least = rules.quantile_loss(best, samples, levels)
+    assert least <= rules.quantile_loss(other, samples, levels) + 1e-9
+    assert rules.quantile_loss(best, samples, levels, 1e-7) == pytest.approx(least, abs=1e-6)
+
+
+@given(rows)
+def test_factorised_noise_is_a_signed_root(normal):
+    noise = rules.factorised_noise(normal)
+    assert noise * abs(noise) == pytest.approx(normal)

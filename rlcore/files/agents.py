@@ -42,6 +42,8 @@ def load(
     """
     contents = read(path)
     with restoring(path):
+        if "experiment" in contents:
+            raise ValueError("it holds the scores of an experiment's run, and no agent")
         if "agent" not in contents:
             raise ValueError("it holds your own kind of agent; pass it to train as its checkpoint")
         state = contents["agent"]

@@ -23,6 +23,13 @@ def write(path: FilePath, contents: State) -> None:
     arrays: dict[str, Array] = {}
     structure = {name: flatten(part, name, arrays) for name, part in contents.items()}
     arrays[_STRUCTURE] = np.frombuffer(json.dumps(structure).encode(), np.uint8)
+    with replacing(path) as partial:
+        save_file(arrays, partial, {"format": "rlcore", "format_version": str(FORMAT_VERSION)})
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[Path]:
+    """Give a block a file to write, which then takes the place of `path` in one step."""
     target = Path(path).resolve()
     # One name for each target, so that the next write clears what a killed one left.
     scratch = target.parent / f".{target.name}.partial"
@@ -31,7 +38,7 @@ def write(path: FilePath, contents: State) -> None:
         scratch.mkdir(parents=True, exist_ok=True)
         partial.touch()
         mode = (target if target.is_file() else partial).stat().st_mode
-        save_file(arrays, partial, {"format": "rlcore", "format_version": str(FORMAT_VERSION)})
+        yield partial
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
         partial.chmod(mode)  # safetensors makes its files private

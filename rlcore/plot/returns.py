@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from rlcore import checks
 from rlcore.animation import animation
@@ -32,6 +34,22 @@ def _smoothed(history: History, window: int, per: str) -> tuple[Array, Array]:
     return ends if per == "episode" else history.lengths.cumsum(), means
 
 
+def draw_seeds(
+    axes: Axes, seeds: Sequence[History], window: int, per: str, colour: str | None = None
+) -> Line2D:
+    """Draw the median of smoothed returns, in bands for the middle half and for all."""
+    curves = [_smoothed(_finished(history), window, per) for history in seeds]
+    shared = min((x for x, _ in curves), key=lambda x: x[-1])
+    grid = shared[np.linspace(0, len(shared) - 1, min(len(shared), _POINTS)).astype(int)]
+    aligned = [np.interp(grid, x, y) for x, y in curves]
+    lowest, lower, median, upper, highest = np.percentile(aligned, [0, 25, 50, 75, 100], axis=0)
+    (line,) = axes.plot(grid, median, linewidth=1.2, color=colour)
+    if len(seeds) > 1:
+        for band, opacity in (((lowest, highest), 0.12), ((lower, upper), 0.28)):
+            axes.fill_between(grid, *band, color=line.get_color(), alpha=opacity, linewidth=0)
+    return line
+
+
 def learning_curve(
     runs: Runs | Mapping[str, Runs],
     *,
@@ -53,15 +71,7 @@ def learning_curve(
         seeds = list(group) if isinstance(group, Sequence) else [group]
         if not seeds:
             raise ValueError("runs has an empty list of histories")
-        curves = [_smoothed(_finished(history), window, per) for history in seeds]
-        shared = min((x for x, _ in curves), key=lambda x: x[-1])
-        grid = shared[np.linspace(0, len(shared) - 1, min(len(shared), _POINTS)).astype(int)]
-        aligned = [np.interp(grid, x, y) for x, y in curves]
-        lowest, lower, median, upper, highest = np.percentile(aligned, [0, 25, 50, 75, 100], axis=0)
-        (line,) = axes.plot(grid, median, linewidth=1.2)
-        if len(seeds) > 1:
-            for band, opacity in (((lowest, highest), 0.12), ((lower, upper), 0.28)):
-                axes.fill_between(grid, *band, color=line.get_color(), alpha=opacity, linewidth=0)
+        line = draw_seeds(axes, seeds, window, per)
         if label is not None:
             lines.append(line)
             labels.append(plain(label))

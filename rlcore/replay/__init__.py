@@ -1,5 +1,6 @@
 """Experience replay."""
 
-from rlcore.replay.buffer import Batch, ReplayBuffer
+from rlcore.replay.buffer import Batch, PrioritizedReplayBuffer, ReplayBuffer
+from rlcore.replay.priorities import Prioritized
 
-__all__ = ["Batch", "ReplayBuffer"]
+__all__ = ["Batch", "Prioritized", "PrioritizedReplayBuffer", "ReplayBuffer"]

@@ -1,6 +1,6 @@
-"""A replay buffer to use on its own."""
+"""Replay buffers to use on their own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,10 @@ from gymnasium import Space
 from rlcore import checks
 from rlcore.protocol import Array
 from rlcore.replay.kernels import ACTION, DISCOUNT, NEXT, NOW, REWARD
+from rlcore.replay.priorities import Priorities, Prioritized
 from rlcore.replay.ring import Ring, no_open_steps
+from rlcore.schedules import Setting, current
+from rlcore.spaces.leaves import numeric
 from rlcore.transitions import Reader, Trajectory
 
 
@@ -19,7 +22,8 @@ class Batch:
 
     Observations and actions are as their spaces contain them, with a leading batch axis; a
     `Dict` or `Tuple` is a dict or tuple of such arrays. The masks have a bool for each action,
-    and are `None` if the buffer was never given one.
+    and are `None` if the buffer was never given one. A prioritized buffer adds each
+    transition's importance `weight`, and the `index` that names it.
     """
 
     obs: Any
@@ -29,6 +33,8 @@ class Batch:
     next_obs: Any
     mask: Array | None
     next_mask: Array | None
+    weight: Array | None = None
+    index: Array | None = None
 
 
 class ReplayBuffer:
@@ -36,7 +42,8 @@ class ReplayBuffer:
 
     A return is shorter at the end of an episode, at a break in the trajectory (`obs` differs
     from the last `next_obs`), and for the newest steps until more arrive. Its `discount` always
-    matches its length, and is 0 if it reaches a termination.
+    matches its length, and is 0 if it reaches a termination. Each distinct frame of an image is
+    stored once.
     """
 
     def __init__(
@@ -57,6 +64,7 @@ class ReplayBuffer:
         self._ring = Ring(self._reader, capacity, "capacity", generator)
         n_step = min(checks.integer("n_step", n_step), capacity)
         self._trajectory = Trajectory(no_open_steps(1, n_step))
+        self._episodes = 0
 
     def __len__(self) -> int:
         return len(self._ring)
@@ -78,15 +86,23 @@ class ReplayBuffer:
             self._trajectory, obs, action, reward, next_obs, terminated, truncated, mask, next_mask
         )
         self._ring.add(self._trajectory.pending, transition)
+        self._episodes += transition[5]
 
     def sample(self, batch_size: int) -> Batch:
         """Draw transitions uniformly, with replacement."""
+        slots = self._room_for(batch_size)
+        self._ring.draw(slots)
+        return self._batch(slots)
+
+    def _room_for(self, batch_size: int) -> Array:
         batch_size = checks.integer("batch_size", batch_size)
         if not self._ring:
             raise ValueError("the buffer is empty: add a transition before you sample")
-        slots = np.empty(batch_size, np.int64)
-        self._ring.draw(slots)
-        observations, outcomes, forbidden = (array[slots] for array in self._ring.rows)
+        return np.empty(batch_size, np.int64)
+
+    def _batch(self, slots: Array) -> Batch:
+        rows, places = self._ring.readable(slots)
+        observations, outcomes, forbidden = (array[places] for array in rows)
         restore = self._reader.observations.restore
         return Batch(
             obs=restore(observations[:, NOW]),
@@ -97,3 +113,53 @@ class ReplayBuffer:
             mask=~forbidden[:, NOW] if forbidden.size else None,
             next_mask=~forbidden[:, NEXT] if forbidden.size else None,
         )
+
+
+class PrioritizedReplayBuffer(ReplayBuffer):
+    """A `ReplayBuffer` that favours transitions with large errors (Schaul et al. 2016).
+
+    `alpha`, `beta` and `floor` are as in `Prioritized`. A new transition has the highest priority
+    so far.
+    """
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        capacity: int,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        alpha: float = Prioritized.alpha,
+        beta: Setting = Prioritized.beta,
+        floor: float = Prioritized.floor,
+        seed: int | None = None,
+    ) -> None:
+        settings = Prioritized(alpha=alpha, beta=beta, floor=floor)
+        spaces = observation_space, action_space
+        super().__init__(*spaces, capacity=capacity, n_step=n_step, gamma=gamma, seed=seed)
+        self._priorities = Priorities(settings, self._ring)
+
+    def sample(self, batch_size: int) -> Batch:
+        """Draw by priority, with replacement. Multiply each one's loss by its `weight`.
+
+        The largest weight in a batch is 1. A transition's `index` counts the `add` calls before it.
+        """
+        slots, added = self._room_for(batch_size), self._ring.added
+        weight = np.empty(len(slots))
+        beta = current(self._priorities.settings.beta, added, self._episodes)
+        self._priorities.draw(slots, weight, beta)
+        index = added - 1 - (added - 1 - slots) % self._ring.capacity
+        return replace(self._batch(slots), weight=weight, index=index)
+
+    def update_priorities(self, index: Any, errors: Any) -> None:
+        """Give transitions the priorities of their errors. Those overwritten since are skipped."""
+        steps, ring = numeric(index, "index"), self._ring
+        errors = checks.finite_array("errors", numeric(errors, "errors"), steps.shape)
+        if steps.size and (
+            steps.dtype.kind not in "iu" or not 0 <= steps.min() <= steps.max() < ring.added
+        ):
+            raise ValueError(f"index must hold whole numbers below {ring.added}, as a batch's does")
+        steps = steps.astype(np.int64)
+        stored = steps >= ring.added - ring.capacity
+        self._priorities.update(steps[stored] % ring.capacity, errors[stored].astype(np.float64))

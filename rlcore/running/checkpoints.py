@@ -1,6 +1,5 @@
 """A whole run in one file."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ from rlcore import checks
 from rlcore.agents.common import BuiltInAgent
 from rlcore.files.container import read, restoring, write
 from rlcore.protocol import FilePath, State, Stateful
-from rlcore.running.environment import Env, Envs, spaces_of
+from rlcore.running.environment import Env, Envs, describe_env, spaces_of
 from rlcore.running.history import History
 from rlcore.spaces import describe_space
 
@@ -58,7 +57,7 @@ class Checkpoint:
         self._setup = {
             "agent": agent._describe()["kind"] if self._built_in else type(agent).__name__,  # type: ignore[attr-defined]
             "network": _layer_kinds(agent),
-            "env": _describe_env(env),
+            "env": describe_env(env),
             "observation_space": describe_space(observations),
             "action_space": describe_space(actions),
             "seed": seed,
@@ -108,19 +107,6 @@ class Checkpoint:
         write(self._path, contents)
         self.steps = self._history.steps
         self.due = monotonic() + max(PERIOD_SECONDS, _WAIT_PER_WRITE * (monotonic() - began))
-
-
-def _describe_env(env: Env | Envs) -> State:
-    """Return the id, the time limit and the plain keywords that `gym.make` was given."""
-    if env.spec is None:
-        return {}
-    ignored = ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
-    keywords = {
-        name: json.dumps(value, default=lambda other: type(other).__name__, skipkeys=True)
-        for name, value in env.spec.kwargs.items()
-        if name not in ignored
-    }
-    return {**keywords, "id": env.spec.id, "max_episode_steps": env.spec.max_episode_steps}
 
 
 def _layer_kinds(agent: Any) -> list[str]:

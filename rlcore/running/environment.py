@@ -1,6 +1,7 @@
 """What every loop needs to know about an environment and what it returns."""
 
 import copy
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from rlcore.agents.common import BuiltInAgent
-from rlcore.protocol import Agent
+from rlcore.protocol import Agent, State
 from rlcore.spaces import ActionCoder, ObservationCoder
 
 MASK = "action_mask"
@@ -23,6 +24,19 @@ def spaces_of(env: Env | Envs) -> tuple[gym.Space[Any], gym.Space[Any]]:
     if isinstance(env, VectorEnv):
         return env.single_observation_space, env.single_action_space
     return env.observation_space, env.action_space
+
+
+def describe_env(env: Env | Envs) -> State:
+    """Return the id, the time limit and the plain keywords that `gym.make` was given."""
+    if env.spec is None:
+        return {}
+    ignored = ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
+    keywords = {
+        name: json.dumps(value, default=lambda other: type(other).__name__, skipkeys=True)
+        for name, value in env.spec.kwargs.items()
+        if name not in ignored
+    }
+    return {**keywords, "id": env.spec.id, "max_episode_steps": env.spec.max_episode_steps}
 
 
 def check_pair(agent: Any, env: Any) -> None:

@@ -66,11 +66,7 @@ def train(
 
     history, interrupts = History(), Interrupts()
     display = Progress(progress, agent, history, last_step, last_episode)
-    run: SingleRun | VectorRun
-    if isinstance(env, VectorEnv):
-        run = VectorRun(agent, env, seed, history, last_step)
-    else:
-        run = SingleRun(agent, env, seed, history, resumable=checkpoint is not None)
+    run = make_run(agent, env, seed, history, last_step, resumable=checkpoint is not None)
     file = None
     if checkpoint is not None:
         file = Checkpoint(
@@ -121,3 +117,12 @@ def train(
         finally:
             display.show(final=True)
     return history
+
+
+def make_run(
+    agent: Agent, env: Env | Envs, seed: int | None, history: History, steps: float, resumable: bool
+) -> SingleRun | VectorRun:
+    """Return the loop for this kind of environment, which will take at most `steps`."""
+    if isinstance(env, VectorEnv):
+        return VectorRun(agent, env, seed, history, steps)
+    return SingleRun(agent, env, seed, history, resumable)

@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rlcore.protocol import Array
+from rlcore.spaces.images import as_image
 from rlcore.spaces.leaves import GRID_SPACES, BoxLeaf, GridLeaf, Leaf
 
 
@@ -88,8 +89,8 @@ class ObservationCoder:
         if self.dtype in (np.float16, np.longdouble):  # neither can be compiled for
             self.dtype = np.dtype(np.float32 if self.dtype == np.float16 else np.float64)
         self.columns = _spans([leaf.size for leaf in self.leaves])
-        self._features = _spans([math.prod(leaf.feature_shape) for leaf in self.leaves])
-        self.feature_count: int = self._features[-1].stop
+        self.images = list(filter(None, map(as_image, self.leaves, self.columns)))
+        self.feature_count = sum(math.prod(leaf.feature_shape) for leaf in self.leaves)
         is_short_vector = isinstance(space, spaces.Box) and self.width <= 64
         self._quick_shape = space.shape if is_short_vector and space.dtype == self.dtype else None
         self._latest = b"", np.empty(0)
@@ -122,18 +123,22 @@ class ObservationCoder:
         """Return the value of each leaf, as it was given."""
         return [part for part, _ in _take_apart(self.space, obs, "obs")]
 
+    def names(self) -> list[str]:
+        """Return how each leaf is reached from `obs`."""
+        return [name for _, name in _take_apart(self.space, self.nest(iter(self.leaves)), "obs")]
+
     def restore(self, rows: Array) -> Any:
         """Invert `rows`."""
         pairs = zip(self.leaves, self.columns, strict=True)
-        return _put_together(self.space, (leaf.restore(rows[..., span]) for leaf, span in pairs))
+        return self.nest(leaf.restore(rows[..., span]) for leaf, span in pairs)
 
-    def nest_features(self, features: Any, finish: Callable[[Any], Any]) -> Any:
-        """Give a batch of flat features the space's nesting, and each `Box` its shape."""
-        parts = (
-            finish(features[:, span]).reshape(len(features), *leaf.feature_shape)
-            for leaf, span in zip(self.leaves, self._features, strict=True)
-        )
+    def nest(self, parts: Iterator[Any]) -> Any:
+        """Invert `parts`."""
         return _put_together(self.space, parts)
+
+    def in_images(self) -> Array:
+        """Return whether each column belongs to an image."""
+        return self._per_column(lambda leaf: any(leaf is image.leaf for image in self.images))
 
     def counts(self) -> Array:
         """Return how many values each column takes, with 0 for those of a `Box`."""

@@ -1,7 +1,7 @@
 """The DQN agent: what to store, when to learn and how to act."""
 
 import math
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from gymnasium import Space
@@ -9,23 +9,24 @@ from gymnasium import Space
 from rlcore import checks, rules
 from rlcore.agents.common import BuiltInAgent
 from rlcore.agents.deep.backends import choose_backend, make_learner
+from rlcore.agents.deep.distributions import Distribution
+from rlcore.agents.deep.keywords import resolve
 from rlcore.agents.deep.scaling import Scaling
-from rlcore.agents.deep.settings import (
-    CLASSIC,
-    DEFAULT,
-    Settings,
-    resolve,
-)
+from rlcore.agents.deep.settings import CLASSIC, DEFAULT, Settings
 from rlcore.exploration import best_action
 from rlcore.protocol import Array, State
+from rlcore.replay.priorities import Priorities, Prioritized
 from rlcore.replay.ring import Ring, no_open_steps
-from rlcore.schedules import Setting, build_settings, current, describe_settings
+from rlcore.schedules import Setting, current
 from rlcore.transitions import Reader, Trajectory, Transition, Transitions
 
 if TYPE_CHECKING:
     import torch
 
+    from rlcore.agents.deep.torch_learner import TorchLearner
+
 _AVERAGE_WARM_UP = 10
+_NOTHING_SEEN: tuple[int, Array, Array] = -1, np.empty(0), np.empty(0)
 
 
 class DQN(BuiltInAgent):
@@ -37,7 +38,8 @@ class DQN(BuiltInAgent):
         observation_space: Any nesting of `Box`, `Discrete`, `MultiDiscrete`, `MultiBinary`,
             `Tuple` and `Dict`.
         action_space: A `Discrete`, `MultiDiscrete` or `MultiBinary`.
-        hidden: The widths of the built-in network's hidden layers.
+        hidden: The widths of the built-in network's hidden layers. For an image, they follow
+            the convolutions.
         network: Your own module in place of the built-in one. It is trained in place.
         learning_rate: Adam's step size: a number or a schedule.
         gamma: The discount, in [0, 1].
@@ -49,9 +51,16 @@ class DQN(BuiltInAgent):
         n_step: The most rewards in a target before it bootstraps.
         target_every: Copy the weights to the target network every so many transitions.
         target_rate: Or move the target network this far towards them after each update.
-        backend: `"fused"` (compiled; the built-in network on the CPU), `"torch"`, or `"auto"`
-            for the first of the two that applies.
-        device: A torch device. `"auto"` is the one that `network` is on, or else the CPU.
+        double: Let the online network choose the next action, and the target network value it.
+        dueling: Learn a state's value and each action's advantage as separate outputs.
+        prioritized: `True` or a `Prioritized`, to replay large errors more often.
+        distribution: `"categorical"`, `"quantile"`, a `Categorical` or a `Quantile`, to learn the
+            distribution of returns.
+        noisy: Explore through learnt noise in the dense layers. `epsilon` is then 0 by default.
+        backend: `"fused"` (compiled; multilayer networks on the CPU, without a distribution or
+            noise), `"torch"`, or `"auto"` for the first of the two that applies.
+        device: A torch device. On the torch backend, `"auto"` moves a network of a million
+            parameters or more to CUDA if there is one, and leaves any other where it is.
         seed: Seeds the weights, exploration and sampling.
     """
 
@@ -74,6 +83,11 @@ class DQN(BuiltInAgent):
         n_step: int | None = None,
         target_every: int | None = None,
         target_rate: float | None = None,
+        double: bool = False,
+        dueling: bool = False,
+        prioritized: bool | Prioritized = False,
+        distribution: str | Distribution | None = None,
+        noisy: bool = False,
         backend: str = "auto",
         device: "str | torch.device" = "auto",
         seed: int | None = None,
@@ -90,22 +104,42 @@ class DQN(BuiltInAgent):
             "n_step": n_step,
             "target_every": target_every,
             "target_rate": target_rate,
+            "double": double,
+            "dueling": dueling,
+            "prioritized": prioritized,
+            "distribution": distribution,
+            "noisy": noisy,
         }
         reader = Reader(observation_space, action_space)
-        self._settings = settings = resolve(self._preset, keywords, reader, network is not None)
-        reader.gamma = settings.gamma
+        settings = resolve(self._preset, keywords, reader, network is not None, backend == "fused")
+        self._build(reader, settings, network, backend, device, seed)
+
+    def _build(
+        self,
+        reader: Reader,
+        settings: Settings,
+        network: "torch.nn.Module | None",
+        backend: str,
+        device: "str | torch.device",
+        seed: int | None = None,
+    ) -> None:
+        self._settings, reader.gamma = settings, settings.gamma
         super().__init__(reader, settings.epsilon, seed)
         self._trajectory = self._new_trajectory()
-        self._backend, self._device = choose_backend(backend, device, network), device
+        self._backend, self._device = choose_backend(backend, device, settings), device
         generator = np.random.default_rng(self._seed)
         self._replay = Ring(reader, settings.buffer_size, "buffer_size", generator)
+        self._priorities: Priorities | None = None
+        if settings.prioritized is not None:
+            self._priorities = Priorities(settings.prioritized, self._replay)
         self._slots = np.empty(settings.batch_size, np.int64)
+        self._weights, self._errors = np.empty((2, settings.batch_size * bool(self._priorities)))
         self._scaling = Scaling(settings, reader.observations)
         self._learner = make_learner(
             self._backend, device, settings, reader, self._scaling, network, generator
         )
         self._cuts = settings.cut_returns and settings.n_step > 1
-        self._last_preferences: tuple[int, Array, list[float]] = -1, np.empty(0), []
+        self._last_values = _NOTHING_SEEN
         self._finish_building()
 
     @classmethod
@@ -118,6 +152,18 @@ class DQN(BuiltInAgent):
         ε-greedy exploration, with nothing normalised.
         """
         return cls._from_preset(CLASSIC, observation_space, action_space, **keywords)
+
+    @classmethod
+    def rainbow(
+        cls, observation_space: Space[Any], action_space: Space[Any], **keywords: Any
+    ) -> Self:
+        """The default agent with the parts of Rainbow (Hessel et al. 2018), and the same keywords.
+
+        It is double, dueling, prioritized, categorical and, without a `network`, noisy.
+        """
+        parts = {"double": True, "dueling": True, "prioritized": True}
+        more = {"distribution": "categorical", "noisy": keywords.get("network") is None}
+        return cls._from_preset(DEFAULT, observation_space, action_space, **parts | more | keywords)
 
     @classmethod
     def _from_preset(cls, preset: Settings, *spaces: Space[Any], **keywords: Any) -> Self:
@@ -135,6 +181,21 @@ class DQN(BuiltInAgent):
     def backend(self) -> str:
         """`"fused"` or `"torch"`."""
         return self._backend
+
+    def return_distribution(self, obs: Any) -> tuple[Array, Array]:
+        """Return `(returns, probabilities)`, each with a row for each action.
+
+        The returns are in the reward's own units, and each row's mean is its `q_values`. It needs
+        an agent with a `distribution`.
+        """
+        if self._settings.distribution is None:
+            raise ValueError('this agent learns only means; build it with distribution="quantile"')
+        state = self._reader.obs(obs)
+        parts = cast("TorchLearner", self._learner).distribution(state[None], self._is_averaged)
+        returns, probabilities = (part[0].astype(np.float64) for part in parts)
+        returns /= self._scaling.reward_scale
+        narrowing = self._q_values(state, None) - (returns * probabilities).sum(-1)
+        return returns + narrowing[:, None], probabilities
 
     def observe(
         self,
@@ -164,7 +225,7 @@ class DQN(BuiltInAgent):
 
     def _learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
         if self._cuts and self._learner.updates:
-            values = rules.masked(self._batch_preferences(steps.obs, False), steps.mask)
+            values = rules.masked(self._latest_values(steps.obs), steps.mask)
             joins = values.argmax(-1) == steps.action
         else:
             joins = np.full(len(steps.action), not self._cuts)
@@ -182,10 +243,14 @@ class DQN(BuiltInAgent):
         """Only such a step may extend earlier returns, which exploration would bias."""
         if not self._learner.updates:
             return False
-        steps, seen, values = self._last_preferences
-        if steps != self._steps or (seen is not obs and seen.tobytes() != obs.tobytes()):
-            values = self._preferences(obs, False)
-        return best_action(values, mask, None) == action
+        return best_action(self._latest_values(obs[None]).tolist()[0], mask, None) == action
+
+    def _latest_values(self, rows: Array) -> Array:
+        """Return the online network's values, which `act` has usually just computed."""
+        steps, seen, values = self._last_values
+        if steps == self._steps and seen.tobytes() == rows.tobytes():
+            return values
+        return self._learner.values(rows, False)
 
     def _advance(self, ended: bool, stored: int) -> None:
         settings = self._settings
@@ -209,8 +274,16 @@ class DQN(BuiltInAgent):
             )
         learning_rate = current(settings.learning_rate, self._steps, self._episodes)
         rates = (learning_rate, settings.target_rate, average_rate)
-        self._replay.draw(self._slots, self._oldest_step() if settings.longest_silence else 0)
-        loss, value = learner.update(self._replay.rows, self._slots, rates)
+        slots, oldest = self._slots, self._oldest_step() if settings.longest_silence else 0
+        if (priorities := self._priorities) is None:
+            self._replay.draw(slots, oldest)
+        else:
+            beta = current(priorities.settings.beta, self._steps, self._episodes)
+            priorities.draw(slots, self._weights, beta, oldest)
+        batch = self._replay.readable(slots)
+        loss, value = learner.update(*batch, self._weights, self._errors, rates)
+        if priorities is not None:
+            priorities.update(slots, self._errors)
         if self._tally is not None:
             self._tally.add(loss, value / self._scaling.reward_scale)
 
@@ -228,13 +301,20 @@ class DQN(BuiltInAgent):
         values: list[float] = self._batch_preferences(state[None], greedy).tolist()[0]
         if not math.isfinite(sum(values)):
             raise ValueError(f"the network's values are not finite: {values}")
-        if not greedy:
-            self._last_preferences = self._steps, state, values  # saves `observe` a forward pass
         return values
 
     def _batch_preferences(self, rows: Array, greedy: bool) -> Array:
-        averaged = greedy and self._settings.average_rate > 0 and self._learner.updates > 0
-        return self._learner.values(rows, averaged)
+        if greedy:
+            return self._learner.values(rows, self._is_averaged)
+        if self._settings.noisy:
+            return self._learner.values(rows, False, self._random.getrandbits(32))
+        values = self._learner.values(rows, False)
+        self._last_values = self._steps, rows, values
+        return values
+
+    @property
+    def _is_averaged(self) -> bool:
+        return self._settings.average_rate > 0 and self._learner.updates > 0
 
     def _q_values(self, state: Array, mask: Array | None) -> Array:
         values = np.array(self._preferences(state, True))
@@ -244,40 +324,49 @@ class DQN(BuiltInAgent):
         return returns
 
     def _describe_learning(self) -> State:
-        description = {"kind": "DQN", "settings": describe_settings(self._settings)}
+        description = {"kind": "DQN", "settings": self._settings.describe()}
         if self._settings.hidden is None:
-            tensors = (*self.network.named_parameters(), *self.network.named_buffers())
-            shapes = {name: tuple(tensor.shape) for name, tensor in tensors}
+            from rlcore.agents.deep.torch_model import tensors_of
+
+            shapes = {name: tuple(t.shape) for name, t in tensors_of(self.network).items()}
             return {**description, "network": shapes}
         return description
 
     def _learning_state(self, replay: bool) -> State:
-        return {
+        state = {
             "backend": self._backend,
-            "scaling": self._scaling.state_dict(),
+            "scaling": self._scaling.state_dict(with_rows=replay),
             "learner": self._learner.state_dict(),
             "replay": self._replay.state_dict(with_rows=replay),
             "open_steps": (self._trajectory if replay else self._new_trajectory()).pending,
         }
+        if self._priorities is not None:
+            state["priorities"] = self._priorities.state_dict(with_rows=replay)
+        return state
 
     def _load_learning(self, state: State) -> None:
         self._replay.load_state_dict(state["replay"])
+        if self._priorities is not None:
+            self._priorities.load_state_dict(state["priorities"])
         self._learner.load_state_dict(state["learner"])
         self._scaling.load_state_dict(state["scaling"])
         pending = self._trajectory.pending
         pending[...] = checks.finite_array("open_steps", state["open_steps"], pending.shape)
-        self._last_preferences = -1, np.empty(0), []
+        self._last_values = _NOTHING_SEEN
 
     def _options(self) -> dict[str, Any]:
         own_network = self._settings.hidden is None
         return {"network": self.network if own_network else None, "device": self._device}
 
     def _rebuild(self, spaces: list[Space[Any]], state: State, **options: Any) -> None:
-        self._preset = settings = Settings(**build_settings(state["description"]["settings"]))
+        settings = Settings.from_description(state["description"]["settings"])
         if settings.hidden is None and options["network"] is None:
             raise ValueError("it was saved with your own network; pass one as network=")
         if settings.hidden is not None and options["network"] is not None:
             raise ValueError("it was saved with the built-in network, so network must be None")
-        if options.get("backend", "auto") == "auto" and state["learning"]["backend"] == "torch":
-            options["backend"] = "torch"
-        DQN.__init__(self, *spaces, buffer_size=settings.buffer_size, **options)
+        backend = options.get("backend", "auto")
+        if backend == "auto" and state["learning"]["backend"] == "torch":
+            backend = "torch"
+        self._build(
+            Reader(spaces[0], spaces[1]), settings, options["network"], backend, options["device"]
+        )

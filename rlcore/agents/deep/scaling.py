@@ -22,6 +22,8 @@ class Scaling:
     def __init__(self, settings: Settings, coder: ObservationCoder) -> None:
         self._reward_size = settings.reward_size
         scaled = (coder.counts() == 0) & settings.standardise
+        if settings.convolutions:
+            scaled &= ~coder.in_images()
         self._columns = np.flatnonzero(scaled)
         self.table = np.zeros((4, coder.width))
         self.table[GAIN] = ~scaled
@@ -37,7 +39,7 @@ class Scaling:
 
     @property
     def silent_steps(self) -> int:
-        """How many steps came before the first reward."""
+        """How many of the replay's steps came before the first reward."""
         return int(self._totals.item(_SILENT_STEPS))
 
     def adapt_reward_scale(self) -> float:
@@ -52,22 +54,25 @@ class Scaling:
         self._totals[_REWARD_SCALE] *= factor
         return factor
 
-    def apply(self, rows: Array) -> Array:
-        """Return the rows with their `Box` columns standardised, as a new array."""
-        if not len(self._columns):
-            return rows.copy()
-        scaled = (rows - self.table[SHIFT]) * self.table[GAIN]
-        clipped: Array = np.minimum(np.maximum(scaled, -self.table[LIMIT]), self.table[LIMIT])
+    def scales(self, span: slice) -> bool:
+        """Whether any of these columns is standardised."""
+        return bool(np.isfinite(self.table[LIMIT, span]).any())
+
+    def apply(self, rows: Array, span: slice) -> Array:
+        """Return some columns of rows with those of a `Box` standardised, as a new array."""
+        shift, gain, limit, _ = self.table[:, span]
+        clipped: Array = np.minimum(np.maximum((rows - shift) * gain, -limit), limit)
         return clipped
 
     def track(self, rows: Array, rewards: Array) -> None:
         """Take new steps into account."""
         _track(self.table, self._totals, self._columns, rows, rewards)
 
-    def state_dict(self) -> State:
-        """Return the statistics."""
+    def state_dict(self, with_rows: bool = True) -> State:
+        """Return the statistics. Without the replay's rows, no silent ones are left to retire."""
+        totals = self._totals if with_rows else self._totals * (np.arange(4) != _SILENT_STEPS)
         rows = {"shift": self.table[SHIFT], "gain": self.table[GAIN]}
-        return {**rows, "squares": self.table[SQUARES], "totals": self._totals}
+        return {**rows, "squares": self.table[SQUARES], "totals": totals}
 
     def load_state_dict(self, state: State) -> None:
         """Invert `state_dict`."""

@@ -1,20 +1,22 @@
-"""Everything that decides how a DQN learns: the two presets, and how keywords change them."""
+"""Everything that decides how a DQN learns, and its presets."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from rlcore import checks
-from rlcore.replay.ring import bytes_per_row
+from rlcore.agents.deep.architecture import Convolutions
+from rlcore.agents.deep.distributions import Categorical, Distribution, Quantile
+from rlcore.protocol import State
+from rlcore.replay.priorities import Prioritized
 from rlcore.schedules import (
     InverseSchedule,
     LinearSchedule,
     Setting,
-    check_setting,
+    build_settings,
+    describe_settings,
 )
-from rlcore.transitions import Reader
 
-_DEFAULT_REPLAY_BYTES = 2**30
+_PARTS = {"prioritized": Prioritized, "categorical": Categorical, "quantile": Quantile}
+_OPTIONAL = ("double", "dueling", "prioritized", "distribution", "noisy", "convolutions")
 SQUARED = 1e30
 """A Huber threshold that is never reached. A real one plays down rare failures."""
 
@@ -35,7 +37,14 @@ class Settings:
     n_step: int
     target_every: int = 0
     target_rate: float = 0.0
+    double: bool = False
+    dueling: bool = False
+    prioritized: Prioritized | None = None
+    distribution: Distribution | None = None
+    noisy: bool = False
 
+    convolutions: tuple[Convolutions, ...] = ()
+    """The layers for each image in an observation."""
     layer_norm: bool = False
     """Normalise each hidden layer before its ReLU (Ba et al. 2016; Gallici et al. 2025)."""
     standardise: bool = False
@@ -54,6 +63,30 @@ class Settings:
     """Retire the steps before the first reward if there were more than this, unless it is 0."""
     huber_threshold: float = 1.0
     """Where the loss turns from squared to linear."""
+
+    @property
+    def atoms(self) -> int:
+        """The network's outputs for each action."""
+        return self.distribution.n if self.distribution else 1
+
+    def describe(self) -> State:
+        """Return plain data. A part that is off is left out, so a new one changes no file."""
+        description = describe_settings(self)
+        for name in _OPTIONAL:
+            if not (part := description[name]):
+                del description[name]
+            elif type(part) in _PARTS.values():
+                description[name] = [type(part).__name__.lower(), describe_settings(part)]
+        return description
+
+    @classmethod
+    def from_description(cls, description: State) -> "Settings":
+        """Invert `describe`."""
+        keywords = build_settings(description)
+        for name in keywords.keys() & {"prioritized", "distribution"}:
+            kind, part = keywords[name]
+            keywords[name] = _PARTS[kind](**build_settings(part))
+        return cls(**keywords)
 
 
 CLASSIC = Settings(
@@ -91,49 +124,18 @@ DEFAULT = Settings(
     huber_threshold=SQUARED,
 )
 
-
-def _check_hidden(name: str, widths: Any) -> tuple[int, ...]:
-    if not isinstance(widths, Iterable) or isinstance(widths, str):
-        raise TypeError(f"{name} must be a tuple of widths, such as (64, 64), not {widths!r}")
-    return tuple(checks.integer(f"each width in {name}", width) for width in widths)
-
-
-_CHECKS: dict[str, Any] = {
-    "hidden": _check_hidden,
-    "learning_rate": check_setting,
-    "gamma": lambda name, value: checks.number(name, value, 0, 1),
-    "epsilon": lambda name, value: check_setting(name, value, 1),
-    "batch_size": checks.integer,
-    "buffer_size": checks.integer,
-    "learning_starts": lambda name, value: checks.integer(name, value, 0),
-    "train_every": checks.integer,
-    "n_step": checks.integer,
-    "target_every": checks.integer,
-    "target_rate": lambda name, value: checks.positive(name, value, 1),
+FOR_SMALL_IMAGES: dict[str, Any] = {
+    "hidden": (128,),
+    "learning_rate": InverseSchedule(1e-3, 0, scale=100_000),
+    "gamma": 0.99,
+    "batch_size": 64,
+    "train_every": 8,
 }
-
-
-def resolve(
-    preset: Settings, keywords: dict[str, Any], reader: Reader, own_network: bool
-) -> Settings:
-    """Apply the keywords that are not None. The rest adapt; a stated conflict is refused."""
-    given = {name: _CHECKS[name](name, v) for name, v in keywords.items() if v is not None}
-    if "target_every" in given and "target_rate" in given:
-        raise ValueError("give target_every (a copied target) or target_rate (a moving one)")
-    if "target_every" in given or "target_rate" in given:
-        preset = replace(preset, target_every=0, target_rate=0.0)
-    if own_network:
-        if "hidden" in given:
-            raise ValueError("give hidden (the built-in network's widths) or network, not both")
-        preset = replace(
-            preset, hidden=None, layer_norm=False, standardise=False, zero_output=False
-        )
-
-    at_most_size = ("batch_size", "n_step")
-    fitting = _DEFAULT_REPLAY_BYTES // bytes_per_row(reader, masks=True)
-    needed = max(given.get(name, 1) for name in at_most_size)
-    size = given.setdefault("buffer_size", max(min(preset.buffer_size, fitting), needed))
-    for name in at_most_size:
-        if given.setdefault(name, min(getattr(preset, name), size)) > size:
-            raise ValueError(f"{name}={given[name]} is larger than buffer_size={size}")
-    return replace(preset, **given)
+FOR_LARGE_IMAGES: dict[str, Any] = {
+    **FOR_SMALL_IMAGES,
+    "hidden": (512,),
+    "learning_rate": InverseSchedule(2.5e-4, 0, scale=1_000_000),
+    "epsilon": LinearSchedule(1.0, 0.02, duration=100_000),
+    "batch_size": 32,
+    "train_every": 4,
+}

@@ -1,5 +1,6 @@
-"""How a torch module is called: its input, its mode, and the global state around the call."""
+"""How a torch module is called: its device, its mode, and the global state around the call."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,90 +9,105 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlcore.agents.deep.modules import Dueling
 from rlcore.agents.deep.scaling import Scaling
+from rlcore.agents.deep.settings import Settings
+from rlcore.agents.deep.torch_inputs import make_inputs
 from rlcore.protocol import Array
 from rlcore.transitions import Reader
 
-_PARAMETERS_WORTH_THREADS = 1_000_000
+_LARGE_NETWORK = 1_000_000
+"""With so many parameters, arithmetic outweighs the cost of threads or of launching on a GPU."""
 
 
 class Model:
-    """Moves `network` to its device and checks that it maps features to a value per action.
+    """Moves `network` to its device and checks that it maps features to outputs for each action.
 
-    Only the user's own module (`custom`) can have modes, buffers or randomness, so the built-in
-    one is spared their cost.
+    Only the user's own module can have buffers, and only that or a noisy one modes and randomness,
+    so the others are spared their cost.
     """
 
     def __init__(
         self,
         network: nn.Module,
+        settings: Settings,
         reader: Reader,
         scaling: Scaling,
         device: Any,
-        custom: bool,
         seed: int,
     ) -> None:
         if not isinstance(network, nn.Module):
             raise TypeError(f"network must be an instance of torch.nn.Module, not {network!r}")
-        self._coder, self._scaling, self._custom = reader.observations, scaling, custom
+        self._custom = settings.hidden is None
+        self._random = self._custom or settings.noisy
+        self._dueling = Dueling(settings.atoms) if self._custom and settings.dueling else None
+        self._shape = (reader.actions.n, *[settings.atoms] * bool(settings.distribution))
         weights: list[Tensor] = [p for p in network.parameters() if p.is_floating_point()]
         weights.append(torch.empty(0))
-        self.device = weights[0].device if str(device) == "auto" else _usable_device(device)
-        self._dtype = weights[0].dtype
-        counts = self._coder.one_hot_counts()
-        places = np.cumsum(np.maximum(counts, 1)) - np.maximum(counts, 1)
-        self._is_category = counts > 0
-        self._category_places, self._number_places = places[counts > 0], places[counts == 0]
+        self.device = choose_device(device, weights)
+        self._on_cpu, self.dtype = self.device.type == "cpu", weights[0].dtype
+        self.flat = not (self._custom or settings.convolutions)
+        self._inputs = make_inputs(reader.observations, scaling, self.flat, self.tensor)
         self._one_thread = True
         network.to(self.device)
-        with self.isolated(seed), torch.no_grad():  # this also initialises lazy layers
-            self._probe(network, reader.actions.n)
-        self._one_thread = sum(p.numel() for p in network.parameters()) < _PARAMETERS_WORTH_THREADS
+        if self._custom:
+            with self.isolated(seed), torch.no_grad():  # this also initialises lazy layers
+                self._probe(network, settings, reader)
+        self._one_thread = sum(p.numel() for p in network.parameters()) < _LARGE_NETWORK
 
-    def _probe(self, network: nn.Module, actions: int) -> None:
-        rows = np.zeros((2, self._coder.width), self._coder.dtype)
+    def _probe(self, network: nn.Module, settings: Settings, reader: Reader) -> None:
+        coder, actions = reader.observations, reader.actions.n
         try:
-            output = network.eval()(self._features(rows))
+            output = network.eval()(self._inputs(np.zeros((2, coder.width), coder.dtype)))
         except Exception as error:
-            shapes = [leaf.feature_shape for leaf in self._coder.leaves]
+            shapes = [leaf.feature_shape for leaf in coder.leaves]
             raise ValueError(
                 f"network failed on a batch of observations, each given as floats of shape "
                 f"{shapes[0] if len(shapes) == 1 else shapes}: {error}"
             ) from error
-        if not isinstance(output, Tensor) or output.shape != (2, actions):
-            found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        shape = (actions + settings.dueling, *self._shape[1:])
+        found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        if found not in ((2, math.prod(shape)), (2, *shape)):
+            each = f"{settings.atoms} outputs" if settings.distribution else "one value"
+            state = ", and then for the state (dueling)" if settings.dueling else ""
             raise ValueError(
-                f"network must return one value for each of the {actions} actions, so shape "
-                f"{(2, actions)} for a batch of 2, but returned {found}"
+                f"network must return {each} for each of the {actions} actions{state}, so shape "
+                f"{(2, math.prod(shape))} for a batch of 2, but returned {found}"
             )
 
+    def send(self, array: Array) -> Tensor:
+        """Return an array on the device, without waiting for the work queued there."""
+        tensor = torch.from_numpy(array)
+        return (
+            tensor
+            if self._on_cpu
+            else tensor.to(self.device, non_blocking=self.device.type == "cuda")
+        )
+
     def tensor(self, array: Array) -> Tensor:
-        """Return an array as floats of the network's type, on its device."""
-        return torch.from_numpy(array).to(self.device, self._dtype)
+        """Return an array as floats of the network's type. Pixels travel as bytes."""
+        if array.dtype == np.float64:  # which some devices lack
+            array = array if self.dtype == torch.float64 else array.astype(np.float32)
+        return self.send(array).to(self.dtype)
 
-    def _features(self, rows: Array) -> Any:
-        """Return the network's input for encoded observations: always new, as it may change it."""
-        features = self._scaling.apply(rows)
-        if len(self._category_places):
-            numbers = features[:, ~self._is_category]
-            ones = self._category_places + rows[:, self._is_category].astype(np.int64)
-            features = np.zeros((len(rows), self._coder.feature_count), features.dtype)
-            features[:, self._number_places] = numbers
-            np.put_along_axis(features, ones, 1, axis=1)
-        flat = self.tensor(features)
-        return self._coder.nest_features(flat, Tensor.contiguous) if self._custom else flat
+    def outputs(self, module: nn.Module, inputs: Any, count: int) -> Tensor:
+        """Return (count, actions) values, or (count, actions, atoms) for a distribution."""
+        outputs: Tensor = module(inputs)
+        if self._dueling is not None:
+            outputs = self._dueling(outputs.reshape(count, -1))
+        return outputs.reshape(count, *self._shape)
 
-    def evaluate(self, module: nn.Module, rows: Array) -> Any:
+    def evaluate(self, module: nn.Module, rows: Array) -> Tensor:
         """Call a module in evaluation mode."""
         if module.training:
             module.eval()
-        return module(self._features(rows)).reshape(len(rows), -1)
+        return self.outputs(module, self._inputs(rows), len(rows))
 
-    def train(self, module: nn.Module, rows: Array) -> Any:
+    def train(self, module: nn.Module, rows: Array) -> Tensor:
         """Call a module in training mode."""
-        if self._custom:
+        if self._custom or (self._random and not module.training):
             module.train()
-        return module(self._features(rows)).reshape(len(rows), -1)
+        return self.outputs(module, self._inputs(rows), len(rows))
 
     def buffers(self, module: nn.Module) -> list[Tensor]:
         """Return the tensors that a module changes without a gradient."""
@@ -105,7 +121,7 @@ class Model:
         """
         threads = torch.get_num_threads()
         borrow_threads = self._one_thread and threads > 1
-        generators = self._generators() if self._custom else []
+        generators = self._generators() if self._random else []
         states = [generator.get_state() for generator in generators]
         try:
             if borrow_threads:
@@ -130,7 +146,13 @@ def tensors_of(module: nn.Module) -> dict[str, Tensor]:
     return {name: t.detach() for name, t in (*module.named_parameters(), *module.named_buffers())}
 
 
-def _usable_device(device: Any) -> torch.device:
+def choose_device(device: Any, weights: list[Tensor]) -> torch.device:
+    """For `"auto"`, leave the weights where they are, unless they are many and CUDA is at hand."""
+    if str(device) == "auto":
+        count = sum(p.numel() for p in weights if not nn.parameter.is_lazy(p))
+        if not (weights[0].is_cpu and count >= _LARGE_NETWORK and torch.cuda.is_available()):
+            return weights[0].device
+        device = "cuda"
     try:
         return torch.zeros(1, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rlcore import checks
+from rlcore.agents.deep.architecture import Weights
 from rlcore.agents.deep.fused import step
 from rlcore.agents.deep.fused.network import WEIGHTS, plan_layers
 from rlcore.agents.deep.fused.optimiser import AVERAGE, GRADIENT, ONLINE, PARTS, TARGET
 from rlcore.agents.deep.fused.vectors import LANES
-from rlcore.agents.deep.learner import Rates, Weights, diverged
+from rlcore.agents.deep.learner import Rates, diverged
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
 from rlcore.memory import allocating
@@ -44,9 +45,15 @@ class FusedLearner:
         self._scaling = scaling
         self._shapes = {name: array.shape for name, array in weights.items()}
         outputs = [len(bias) for bias in list(weights.values())[1::2]]
-        self._actions = outputs[-1]
+        self._actions = outputs[-1] - settings.dueling
         self._layers, self._panel_size = plan_layers((coder.feature_count, *outputs))
-        self._model = (self._layers, settings.layer_norm, coder.one_hot_counts(), scaling.table)
+        self._model = (
+            self._layers,
+            settings.layer_norm,
+            settings.dueling,
+            coder.one_hot_counts(),
+            scaling.table,
+        )
         flat = np.concatenate([array.ravel() for array in weights.values()])
         self._parameters = _aligned_zeros(GRADIENT + 1, -(-len(flat) // LANES) * LANES)
         self._parameters[: AVERAGE + 1, : len(flat)] = flat
@@ -71,11 +78,11 @@ class FusedLearner:
     @cached_property
     def network(self) -> "torch.nn.Module":
         """A module whose parameters share their memory with the weights being trained."""
-        from rlcore.agents.deep.modules import multilayer_module
+        from rlcore.agents.deep.modules import built_in_network
 
-        return multilayer_module(self._views(ONLINE), self._settings.layer_norm)
+        return built_in_network(self._views(ONLINE), self._settings)
 
-    def values(self, rows: Array, averaged: bool) -> Array:
+    def values(self, rows: Array, averaged: bool, noise: int | None = None) -> Array:
         """See `Learner`."""
         count = len(rows)
         if count > len(self._acting) * LANES:
@@ -85,7 +92,9 @@ class FusedLearner:
         step.compute_values(weights, *self._model, self._acting, rows, values)
         return values
 
-    def update(self, replay: Rows, slots: Array, rates: Rates) -> tuple[float, float]:
+    def update(
+        self, replay: Rows, slots: Array, weights: Array, errors: Array, rates: Rates
+    ) -> tuple[float, float]:
         """See `Learner`."""
         settings = self._settings
         if settings.target_rate or settings.standardise:
@@ -96,6 +105,9 @@ class FusedLearner:
             self._work,
             *replay,
             slots,
+            weights,
+            errors,
+            settings.double,
             self._target_stamp,
             self._scaling.reward_scale,
             settings.advantage,

@@ -105,3 +105,29 @@ def backward(weights: Array, layers: Array, normalise: bool, work: Array, gradie
                 for at in range(0, inputs * LANES, LANES):
                     change = load(work, below + at) - total - load(work, normal + at) * slope
                     store(work, below + at, change * gain)
+
+
+@compiled
+def combine_streams(layers: Array, work: Array) -> None:
+    """Turn a dueling head's advantages into values. Its last output is the state's value."""
+    actions = layers[-1, OUTPUTS] - 1
+    for panel in range(len(work)):
+        first, total = panel * work.shape[1] + layers[-1, RESULT], fill(0)
+        for at in range(first, first + actions * LANES, LANES):
+            total = total + load(work, at)
+        offset = load(work, first + actions * LANES) - total / fill(actions)
+        for at in range(first, first + actions * LANES, LANES):
+            store(work, at, load(work, at) + offset)
+
+
+@compiled
+def split_streams(layers: Array, work: Array) -> None:
+    """Turn the gradient of the values into that of the outputs before `combine_streams`."""
+    actions = layers[-1, OUTPUTS] - 1
+    for panel in range(len(work)):
+        first, total = panel * work.shape[1] + layers[-1, DELTA], fill(0)
+        for at in range(first, first + actions * LANES, LANES):
+            total = total + load(work, at)
+        store(work, first + actions * LANES, total)
+        for at in range(first, first + actions * LANES, LANES):
+            store(work, at, load(work, at) - total / fill(actions))

@@ -5,7 +5,15 @@ import math
 import numpy as np
 
 from rlcore.agents.deep.fused.inputs import write_features
-from rlcore.agents.deep.fused.network import DELTA, OUTPUTS, RESULT, backward, forward
+from rlcore.agents.deep.fused.network import (
+    DELTA,
+    OUTPUTS,
+    RESULT,
+    backward,
+    combine_streams,
+    forward,
+    split_streams,
+)
 from rlcore.agents.deep.fused.optimiser import GRADIENT, ONLINE, TARGET, apply_gradient
 from rlcore.agents.deep.fused.vectors import (
     LANES,
@@ -27,6 +35,7 @@ def _run(
     weights: Array,
     layers: Array,
     normalise: bool,
+    dueling: bool,
     one_hot: Array,
     scaling: Array,
     work: Array,
@@ -37,6 +46,8 @@ def _run(
     used = work[: (len(picks) + LANES - 1) // LANES]
     write_features(rows, picks, one_hot, scaling, used)
     forward(weights, layers, normalise, used)
+    if dueling:
+        combine_streams(layers, used)
 
 
 @compiled
@@ -46,18 +57,23 @@ def _place(work: Array, sample: int, action: int) -> int:
 
 
 @compiled
-def _best(
-    work: Array, layers: Array, sample: int, forbidden: Array, slot: int
-) -> tuple[float, float]:
-    """Return a sample's highest output, and its highest that `slot`'s next mask allows."""
-    first = layers[-1, RESULT] + _place(work, sample, 0)
-    best = best_allowed = np.float32(-np.inf)
-    for action in range(layers[-1, OUTPUTS]):
+def _highest(work: Array, first: int, actions: int) -> float:
+    """Return the highest of the outputs that start at `first`, or NaN if one is."""
+    best = np.float32(-np.inf)
+    for action in range(actions):
+        best = np.maximum(best, item(work, first + action * LANES))
+    return float(best)
+
+
+@compiled
+def _best_action(work: Array, first: int, actions: int, forbidden: Array, slot: int) -> int:
+    """Return the first action with the highest output among those that `slot` allows next."""
+    best, choice = np.float32(-np.inf), 0
+    for action in range(actions):
         value = item(work, first + action * LANES)
-        best = np.maximum(best, value)
-        if forbidden.shape[2] == 0 or not forbidden[slot, NEXT, action]:
-            best_allowed = np.maximum(best_allowed, value)
-    return float(best), float(best_allowed)
+        is_better = value > best and (forbidden.shape[2] == 0 or not forbidden[slot, NEXT, action])
+        best, choice = (value, action) if is_better else (best, choice)
+    return choice
 
 
 @compiled
@@ -65,6 +81,7 @@ def compute_values(
     weights: Array,
     layers: Array,
     normalise: bool,
+    dueling: bool,
     one_hot: Array,
     scaling: Array,
     work: Array,
@@ -72,7 +89,7 @@ def compute_values(
     values: Array,
 ) -> None:
     """Write the network's outputs for each row."""
-    _run(weights, layers, normalise, one_hot, scaling, work, rows, np.arange(len(rows)))
+    _run(weights, layers, normalise, dueling, one_hot, scaling, work, rows, np.arange(len(rows)))
     for sample in range(len(rows)):
         for action in range(values.shape[1]):
             values[sample, action] = item(work, layers[-1, RESULT] + _place(work, sample, action))
@@ -83,6 +100,7 @@ def update(
     parameters: Array,
     layers: Array,
     normalise: bool,
+    dueling: bool,
     one_hot: Array,
     scaling: Array,
     work: Array,
@@ -90,6 +108,9 @@ def update(
     outcomes: Array,
     forbidden: Array,
     slots: Array,
+    weights: Array,
+    errors: Array,
+    double: bool,
     target_stamp: int,
     reward_scale: float,
     advantage: float,
@@ -102,23 +123,30 @@ def update(
     """Learn from a batch and return its loss and mean value, or change no weight and return NaN."""
     rows = observations.reshape((-1, observations.shape[2]))
     result, delta, count = layers[-1, RESULT], layers[-1, DELTA], len(slots)
-    model = (layers, normalise, one_hot, scaling, work, rows)
+    actions = layers[-1, OUTPUTS] - dueling
+    model = (layers, normalise, dueling, one_hot, scaling, work, rows)
     for slot in slots:  # a large replay is far from the cache
         prefetch(outcomes, slot * outcomes.shape[1])
         prefetch(outcomes, slot * outcomes.shape[1] + MEMO_STAMP)
         prefetch(rows, 2 * slot * rows.shape[1])
         prefetch(rows, 2 * (slot + 1) * rows.shape[1] - 1)
 
-    # A row remembers its next state's value for as long as the target network stands still.
+    # A row remembers its next state's value while the target network alone decides it, unchanged.
     picks, stale = np.empty(count, np.int64), 0
     for slot in slots:
         picks[stale] = 2 * slot + NEXT
-        stale += outcomes[slot, MEMO_STAMP] != target_stamp
-    _run(parameters[TARGET], *model, picks[:stale])
+        stale += double or outcomes[slot, MEMO_STAMP] != target_stamp
+    _run(parameters[ONLINE if double else TARGET], *model, picks[:stale])
+    choices = np.empty(stale, np.int64)
     for sample in range(stale):
-        slot = picks[sample] // 2
-        best, best_allowed = _best(work, layers, sample, forbidden, slot)
-        outcomes[slot, MEMO] = best_allowed + advantage * (best - best_allowed)
+        first = result + _place(work, sample, 0)
+        choices[sample] = _best_action(work, first, actions, forbidden, picks[sample] // 2)
+    if double:
+        _run(parameters[TARGET], *model, picks)
+    for sample in range(stale):
+        slot, first = picks[sample] // 2, result + _place(work, sample, 0)
+        chosen = np.float64(item(work, first + choices[sample] * LANES))
+        outcomes[slot, MEMO] = chosen + advantage * (_highest(work, first, actions) - chosen)
         outcomes[slot, MEMO_STAMP] = target_stamp
 
     targets, values = np.empty(count), 0.0
@@ -130,7 +158,8 @@ def update(
         _run(parameters[TARGET], *model, picks)
         for sample, slot in enumerate(slots):
             taken = item(work, result + _place(work, sample, int(outcomes[slot, ACTION])))
-            widening = advantage * (_best(work, layers, sample, forbidden, slot)[0] - taken)
+            best = _highest(work, result + _place(work, sample, 0), actions)
+            widening = advantage * (best - taken)
             targets[sample] -= widening
             values += widening
 
@@ -144,8 +173,13 @@ def update(
         error = flat[result + place] - targets[sample]
         values += flat[result + place]
         inner = min(max(error, -threshold), threshold)
-        loss += inner * (error - inner / 2)
-        flat[delta + place] = inner / count
+        weight = 1.0
+        if len(weights):
+            weight, errors[sample] = weights[sample], error
+        loss += weight * inner * (error - inner / 2)
+        flat[delta + place] = weight * inner / count
+    if dueling:
+        split_streams(layers, work)
 
     gradient = parameters[GRADIENT]
     backward(parameters[ONLINE], layers, normalise, work, gradient)

@@ -1,0 +1,50 @@
+"""From encoded observations to what a torch module is given."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from rlcore.agents.deep.scaling import Scaling
+from rlcore.protocol import Array
+from rlcore.spaces import ObservationCoder
+
+
+class _Columns:
+    """The features of some neighbouring columns: standardised, and with categories one-hot."""
+
+    def __init__(self, span: slice, counts: Array, scaling: Scaling) -> None:
+        self._span, self._scaling = span, scaling if scaling.scales(span) else None
+        counts = counts[span]
+        widths = np.maximum(counts, 1)
+        places = np.cumsum(widths) - widths
+        self._is_category, self._count = counts > 0, int(widths.sum())
+        self._category_places, self._number_places = places[counts > 0], places[counts == 0]
+
+    def features(self, rows: Array) -> Array:
+        """Return a new array, since a network may change its input."""
+        rows = rows[:, self._span]
+        features = rows.copy() if self._scaling is None else self._scaling.apply(rows, self._span)
+        if len(self._category_places):
+            numbers = features[:, ~self._is_category]
+            ones = self._category_places + rows[:, self._is_category].astype(np.int64)
+            features = np.zeros((len(rows), self._count), features.dtype)
+            features[:, self._number_places] = numbers
+            np.put_along_axis(features, ones, 1, axis=1)
+        return features
+
+
+def make_inputs(
+    coder: ObservationCoder, scaling: Scaling, flat: bool, tensor: Callable[[Array], Tensor]
+) -> Callable[[Array], Any]:
+    """Return a function from rows to one `flat` tensor, or to the space's nesting of tensors."""
+    counts = coder.one_hot_counts()
+    if flat:
+        whole = _Columns(slice(None), counts, scaling)
+        return lambda rows: tensor(whole.features(rows))
+    shapes = [leaf.feature_shape for leaf in coder.leaves]
+    parts = list(zip((_Columns(s, counts, scaling) for s in coder.columns), shapes, strict=True))
+    return lambda rows: coder.nest(
+        tensor(columns.features(rows).reshape(len(rows), *shape)) for columns, shape in parts
+    )

@@ -1,0 +1,77 @@
+"""Adam (Kingma and Ba 2015) for a module whose parameters may be frozen or thawed at any time."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from rlcore.agents.deep.learner import ADAM_BETAS, ADAM_EPSILON, NEGLIGIBLE
+
+_FLUSH_EVERY = 100  # updates; too few for a moment to decay from NEGLIGIBLE to denormal
+
+
+class Adam:
+    """Calls torch's fused kernel directly: its optimiser class costs more than a small step."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self._parameters = {n: p for n, p in network.named_parameters() if p.is_floating_point()}
+        if not self._parameters:
+            raise ValueError("network has no parameters to train")
+        self.first, self.second = (
+            {name: torch.zeros_like(p) for name, p in self._parameters.items()} for _ in range(2)
+        )
+        self._counts: dict[str, Tensor] = {}
+        self._updates = 0
+
+    def trained(self) -> dict[str, Tensor]:
+        """Return the parameters that are not frozen."""
+        trained: dict[str, Tensor] = {n: p for n, p in self._parameters.items() if p.requires_grad}
+        if not trained:
+            raise ValueError("network can't learn, because all its parameters are frozen")
+        return trained
+
+    def step(
+        self,
+        trained: dict[str, Tensor],
+        gradients: Sequence[Tensor],
+        rate: float,
+        updates: int,
+        skip: Tensor | None,
+    ) -> None:
+        """Take the step after so many `updates`, unless the device finds that `skip` is 1."""
+        first, second = ([moments[n] for n in trained] for moments in (self.first, self.second))
+        if self._counts.keys() != trained.keys() or self._updates != updates:
+            count = float(min(updates, 2**24))  # where counting in float32 stops
+            self._counts = {
+                n: torch.full((), count, dtype=torch.float32, device=p.device)
+                for n, p in trained.items()
+            }
+        adam(
+            list(trained.values()),
+            list(map(_laid_out_like, trained.values(), gradients)),
+            first,
+            second,
+            [],
+            list(self._counts.values()),
+            fused=True,
+            found_inf=skip,
+            amsgrad=False,
+            beta1=ADAM_BETAS[0],
+            beta2=ADAM_BETAS[1],
+            lr=rate,
+            weight_decay=0.0,
+            eps=ADAM_EPSILON,
+            maximize=False,
+        )
+        self._updates = updates + 1
+        if self._updates % _FLUSH_EVERY == 0:
+            for moment in first + second:
+                moment.masked_fill_(moment.abs() <= NEGLIGIBLE, 0)
+
+
+def _laid_out_like(parameter: Tensor, gradient: Tensor) -> Tensor:
+    """The fused Adam kernel walks memory, so both must be in the same order there."""
+    if gradient.stride() == parameter.stride():
+        return gradient
+    return torch.empty_like(parameter).copy_(gradient)

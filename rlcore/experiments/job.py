@@ -1,0 +1,142 @@
+"""One run, as a worker carries it out."""
+
+import math
+import pickle
+import platform
+import random
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
+from time import process_time
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
+
+from rlcore import checks
+from rlcore.agents.common import BuiltInAgent
+from rlcore.protocol import State
+from rlcore.running import History, evaluate
+from rlcore.running.environment import check_pair, describe_env, spaces_of
+from rlcore.running.training import make_run
+from rlcore.source import source_digest
+
+SCORING_SEED = 10_000
+_ALWAYS_RECORDED = ("rlcore", "gymnasium", "numba", "numpy", "torch")
+_GLOBALS_IN_USE = threading.Lock()  # a Dask worker may have several threads
+_distributions = cache(metadata.packages_distributions)
+
+
+def versions(packages: Iterable[str]) -> dict[str, str]:
+    """Return the versions of Python, of rlcore and what it builds on, and of other `packages`."""
+    others = set(packages) - {*_ALWAYS_RECORDED, *sys.stdlib_module_names}
+    names = {name for package in others for name in _distributions().get(package, ())}
+    found = {name: metadata.version(name) for name in sorted({*_ALWAYS_RECORDED, *names})}
+    return {"python": platform.python_version(), **found, "rlcore's source": source_digest()}
+
+
+@contextmanager
+def _own_globals(seed: int) -> Iterator[None]:
+    """Seed the global generators, from which a user's network or environment may draw."""
+    with ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        random.seed(seed)
+        np.random.seed(seed % 2**32)  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            restore.callback(torch.set_rng_state, torch.get_rng_state())
+            restore.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.manual_seed(seed)
+            torch.set_num_threads(1)
+        yield
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Trains an agent, and scores it at each of the `lengths`, which count the `unit`."""
+
+    make_agent: Callable[..., Any]
+    make_env: Callable[[], Any]
+    unit: str
+    lengths: tuple[int, ...]
+    train: Callable[..., History | None] | None
+    score: Callable[..., Any] | None
+    test_episodes: int
+    specs: dict[str, EnvSpec] = field(default_factory=dict)
+    packages: set[str] = field(default_factory=set)
+
+    def run(self, seed: int) -> State:
+        """Return the fields of a `Run`."""
+        gym.registry.update(self.specs)
+        had_torch = "torch" in sys.modules
+        with _own_globals(seed), closing(self._new_env()) as env:
+            agent = self.make_agent(*spaces_of(env), seed=seed)
+            check_pair(agent, env)
+            if had_torch or "torch" not in sys.modules:
+                return self._train_and_score(agent, env, seed)
+        return self.run(seed)  # a factory has only just imported torch, which was not seeded
+
+    def _new_env(self) -> Any:
+        env = self.make_env()
+        if not isinstance(env, gym.Env | VectorEnv):
+            raise TypeError(f"a function in envs must return a Gymnasium environment, not {env!r}")
+        return env
+
+    def _train_and_score(self, agent: Any, env: Any, seed: int) -> State:
+        marks, seconds, began, history = [], 0.0, process_time(), History()
+        for history in self._stretches(agent, env, seed):
+            seconds += process_time() - began
+            progress = {"steps": history.steps, "episodes": history.episodes, "seconds": seconds}
+            marks.append(progress | self._figures(agent, SCORING_SEED + seed))
+            began = process_time()
+        settings = {"env": describe_env(env), self.unit: self.lengths}
+        if isinstance(agent, BuiltInAgent):
+            settings["agent"] = agent._describe_learning()
+        return {
+            "marks": marks,
+            "history": history._state(),
+            "settings": settings,
+            "versions": versions(self.packages),
+        }
+
+    def _stretches(self, agent: Any, env: Any, seed: int) -> Iterator[History]:
+        """Pause at each length, without ending the episode under way."""
+        if self.train is not None:
+            history = self.train(agent, env, seed)
+            yield history if isinstance(history, History) else History()
+            return
+        history, by_steps, last = History(), self.unit == "steps", self.lengths[-1]
+        run = make_run(agent, env, seed, history, last if by_steps else math.inf, False)
+        for length in self.lengths:
+            if by_steps:
+                run.advance(length, math.inf, (), None)
+            elif history.episodes < length:  # several copies may end in one step
+                run.advance(sys.maxsize, last, (), lambda: history.episodes >= length)  # noqa: B023
+            yield history
+
+    def _figures(self, agent: Any, seed: int) -> dict[str, float]:
+        with closing(self._new_env()) as env, _own_globals(seed):
+            if self.score is None:
+                return {"score": evaluate(agent, env, episodes=self.test_episodes, seed=seed).mean}
+            answer = self.score(agent, env, seed)
+        figures = answer if isinstance(answer, Mapping) else {"score": answer}
+        if "score" not in figures:
+            raise ValueError('score must return a number, or a dict of them with the key "score"')
+        return {name: checks.number(f"score's {name!r}", value) for name, value in figures.items()}
+
+
+def carry_out(job: bytes, seed: int) -> State:
+    """Run a pickled `Job` from the calling process. A failure is a result too."""
+    try:
+        with _GLOBALS_IN_USE:
+            outcome: State = pickle.loads(job).run(seed)
+    except (Exception, SystemExit):
+        return {"error": traceback.format_exc().rstrip()}
+    return outcome

@@ -1,0 +1,335 @@
+import importlib
+import logging
+import math
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from scipy import stats
+from worlds import Recorder, Walk, same_state, train
+
+import rlcore
+from rlcore import QTable
+from rlcore.experiments import statistics
+from rlcore.experiments.fingerprint import Fingerprint
+
+LAKE = "FrozenLake-v1"
+experiment = partial(rlcore.experiment, progress=False, folder=None)
+
+
+def outcomes(results):
+    """Everything but the times."""
+    marks = [[{**mark, "seconds": 0} for mark in run.marks] for run in results.runs]
+    return marks, [run.history.returns for run in results.runs]
+
+
+def counting(log, make=QTable):
+    """A factory that leaves a file for each agent that it builds."""
+
+    def build(*spaces, seed):
+        (log / f"{seed}-{os.getpid()}-{time.time_ns()}").touch()
+        return make(*spaces, seed=seed)
+
+    log.mkdir(exist_ok=True)
+    return build
+
+
+def built(log):
+    seeds = sorted(int(file.name.split("-")[0]) for file in log.iterdir())
+    for file in log.iterdir():
+        file.unlink()
+    return seeds
+
+
+def test_a_run_is_that_of_train_and_evaluate_and_pauses_leave_no_trace():
+    vector = partial(gym.make_vec, LAKE, 3, vectorization_mode="sync")
+    envs = {"one": partial(gym.make, LAKE), "three": vector}
+    for unit, lengths in (("steps", (50, 700)), ("episodes", (1, 2, 90))):
+        results = experiment(QTable, envs, seeds=[7], test_episodes=9, workers=1, **{unit: lengths})
+        for run in results.runs:
+            lake = gym.make(LAKE)
+            agent = QTable(lake.observation_space, lake.action_space, seed=7)
+            history = train(agent, envs[run.env](), seed=7, **{unit: lengths[-1]})
+            assert same_state(run.history._state(), history._state())
+            assert (
+                run.score == rlcore.evaluate(agent, envs[run.env](), episodes=9, seed=10_007).mean
+            )
+        assert [mark[unit] for mark in results.runs[0].marks] == list(lengths)
+
+
+def test_results_do_not_depend_on_the_workers_even_with_global_generators():
+    def with_own_network(*spaces, seed):
+        from torch import nn
+
+        return rlcore.DQN(*spaces, network=nn.Linear(2, 3), learning_starts=9, seed=seed)
+
+    def shaky():
+        return gym.wrappers.TransformReward(Walk(), lambda r: r + np.random.rand())  # noqa: NPY002
+
+    one, two = (
+        experiment(with_own_network, shaky, seeds=3, steps=40, test_episodes=3, workers=workers)
+        for workers in (1, 2)
+    )
+    assert same_state(outcomes(one), outcomes(two))
+    assert len(set(one.scores("with_own_network", "shaky"))) == 3
+
+
+def test_only_what_is_missing_or_changed_is_run(tmp_path):
+    log, folder = tmp_path / "log", tmp_path / "runs"
+    call = partial(experiment, envs=LAKE, steps=200, test_episodes=2, folder=folder, workers=1)
+    first = call({"a": counting(log)}, seeds=2)
+    assert built(log) == [0, 1]
+    again = call({"renamed": counting(log)}, seeds=2)
+    assert built(log) == []
+    assert same_state(outcomes(again), outcomes(first))
+    assert again.runs[0].settings["agent"]["settings"]["gamma"] == 0.99
+    assert again.runs[0].versions["gymnasium"] == gym.__version__
+    next(folder.glob("*-1.safetensors")).write_bytes(b"cut")
+    call({"a": counting(log)}, seeds=3)
+    assert built(log) == [1, 2]
+    call({"a": counting(log, partial(QTable, gamma=0.5))}, seeds=1)
+    call({"a": counting(log)}, seeds=1, steps=201)
+    assert built(log) == [0, 0]
+
+
+PROGRAM = """
+import dataclasses, functools, gymnasium as gym, numpy as np, rlcore, torch
+RATE, NAMES = 0.1, {"a", "b", "c"}
+gym.register("Mine-v0", "gymnasium.envs.toy_text:FrozenLakeEnv", kwargs={"map_name": "4x4"})
+@dataclasses.dataclass
+class Settings:
+    gamma: float = 0.9
+    @property
+    def steps(self): return 1
+    @staticmethod
+    def start(): return np.zeros(2)
+@functools.cache
+def decay(): return 0.2
+def outer(width):
+    def make(*spaces, seed, n_step=3):
+        import helper
+        return Settings(), RATE, NAMES, decay(), width, gym.make("Mine-v0"), helper.size(), weights
+    return make
+weights, make = torch.ones(2), outer(16)
+"""
+CHANGES = [
+    ("0.1", "0.11"),
+    ('"c"', '"d"'),
+    ("4x4", "8x8"),
+    ("0.9", "0.8"),
+    ("return 1", "return 2"),
+    ("zeros(2)", "zeros(3)"),
+    ("0.2", "0.3"),
+    ("n_step=3", "n_step=4"),
+    ("ones(2)", "zeros(2)"),
+    ("(16)", "(32)"),
+]
+
+
+def test_a_fingerprint_sees_every_change_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "helper.py").write_text("WIDTH = 1\ndef size(): return WIDTH")
+
+    def digest(program):
+        names = {"__name__": "__main__"}
+        exec(program, names)
+        found = Fingerprint(names["make"]).digest
+        del gym.registry["Mine-v0"]
+        return found
+
+    original = digest(PROGRAM)
+    assert digest("# moved down\n\nunused = 1" + PROGRAM) == original
+    assert (
+        len({original, *(digest(PROGRAM.replace(*pair)) for pair in CHANGES)}) == len(CHANGES) + 1
+    )
+    sys.modules["helper"].WIDTH = 2
+    assert digest(PROGRAM) != original
+    del sys.modules["helper"]
+
+
+SCRIPT = """
+import gymnasium as gym, rlcore
+from worlds import Walk
+class Longer(Walk):
+    def reset(self, **keywords):
+        self.limit = 12 if {"a", "b", "c"} >= {"a"} else 0
+        return super().reset(**keywords)
+gym.register("Longer-v0", Longer, disable_env_checker=True)
+grid = rlcore.Discretizer(bins=3, low=[-1, -1], high=[1, 1])
+make = lambda *spaces, seed: rlcore.QTable(*spaces, discretizer=grid, seed=seed)
+print(rlcore.experiment({"table": make}, "Longer-v0", seeds=2, steps=50, workers=1))
+"""
+
+
+def test_a_script_needs_no_guard_and_its_runs_outlive_it(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    first, second = (
+        subprocess.run(
+            [sys.executable, "script.py"],
+            cwd=tmp_path,
+            env={**os.environ, "PYTHONHASHSEED": seed, "PYTHONPATH": str(Path(__file__).parent)},
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        for seed in "12"
+    )
+    assert "2/2 runs" in first.stderr
+    assert "failed" not in first.stdout
+    assert second.stdout == first.stdout
+    assert len(list((tmp_path / "runs" / "experiments").iterdir())) == 2
+
+
+def test_a_run_that_raises_or_dies_loses_no_other(tmp_path, caplog):
+    def fragile(*spaces, seed):
+        if seed == 1:
+            raise RuntimeError("no luck")
+        if seed == 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return QTable(*spaces, seed=seed)
+
+    with caplog.at_level(logging.ERROR):
+        results = experiment(fragile, LAKE, seeds=5, steps=50, folder=tmp_path, workers=2)
+    raised, died = results.failures
+    assert (raised.seed, died.seed) == (1, 2)
+    assert 'raise RuntimeError("no luck")' in raised.error
+    assert raised.error in caplog.text
+    assert "SIGKILL" in died.error
+    assert "3 of 5" in str(results)
+    assert "seed 1: RuntimeError: no luck" in str(results)
+    assert len(results.scores("fragile", LAKE)) == len(list(tmp_path.iterdir())) == 3
+
+
+def test_ctrl_c_stops_the_workers_and_keeps_what_is_finished(tmp_path):
+    def slow(agent, env, seed):
+        if seed:
+            (tmp_path / "pid").write_text(str(os.getpid()))
+            while not list(tmp_path.glob("runs/*.safetensors")):
+                time.sleep(0.01)
+            os.kill(os.getppid(), signal.SIGINT)
+            time.sleep(600)
+
+    with pytest.raises(KeyboardInterrupt):
+        experiment(QTable, LAKE, seeds=3, train=slow, folder=tmp_path / "runs", workers=1)
+    assert len(list(tmp_path.glob("runs/*.safetensors"))) == 1
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((tmp_path / "pid").read_text()), 0)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_cluster_without_our_files_survives_the_loss_of_a_worker(tmp_path, monkeypatch):
+    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, scheduler_port=0, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        home, log = tmp_path / "only here", tmp_path / "log"
+        home.mkdir()
+        (home / "lakes.py").write_text(
+            "import time, gymnasium\n"
+            "def lake():\n    time.sleep(0.15)\n    return gymnasium.make('FrozenLake-v1')"
+        )
+        monkeypatch.syspath_prepend(home)
+        monkeypatch.chdir(home)
+        lake = importlib.import_module("lakes").lake
+        call = partial(experiment, counting(log), lake, seeds=6, steps=300, test_episodes=5)
+
+        def kill_one_midway():
+            while len(files := sorted(log.iterdir(), key=os.path.getmtime)) < 3:
+                time.sleep(0.005)
+            os.kill(int(files[-1].name.split("-")[1]), signal.SIGKILL)
+
+        killer = threading.Thread(target=kill_one_midway, daemon=True)
+        killer.start()
+        remote = call(client=client, folder="runs")
+    assert len(built(log)) > 6
+    assert len(list((home / "runs").iterdir())) == 6
+    assert same_state(outcomes(remote), outcomes(call(workers=2)))
+
+
+def with_scores(**by_agent):
+    mark = {"steps": 1, "episodes": 1, "seconds": 1.0}
+    return rlcore.Results(
+        [
+            rlcore.Run(agent, f"${task}_", seed, [{**mark, "score": score}])
+            for agent, tasks in by_agent.items()
+            for task, scores in enumerate(tasks)
+            for seed, score in enumerate(scores)
+        ]
+    )
+
+
+def test_known_figures():
+    results = with_scores(a=[[1, 2, 3, 1000], [4, 5, 6, 7]], b=[[2, 2, 2, 2], [0, 0, 0, 0]])
+    assert results.mean("a").value == 128.5
+    assert results.iqm("a").value == 4.5
+    assert results.iqm("a", "$0_").value == 2.5
+    assert results.probability_of_improvement("a", "b", "$0_").value == 0.625
+    assert results.probability_of_improvement("a", "b").value == 0.8125
+    assert results.probability_of_improvement("b", "a", "$1_") == (0, 0, 0)
+    assert results.mean("b") == (1, 1, 1), "no draw mixes the tasks"
+    normalised = results.normalised({"$0_": (0, 2), "$1_": (-4, 4)})
+    assert normalised.mean("b").value == 0.75
+    assert "all  b      8     0.75 (0.75 to 0.75)" in str(normalised)
+    assert with_scores(a=[[3]]).mean("a") == (3, -math.inf, math.inf)
+
+
+def test_intervals_and_chances_agree_with_theory():
+    generator = np.random.default_rng(0)
+    first, second = generator.normal(0, 1, 200), generator.normal(0.5, 3, 200)
+    _, low, high = statistics.mean([first, second])
+    error = np.hypot(stats.sem(first), stats.sem(second)) / 2
+    assert (high - low) / 2 == pytest.approx(1.96 * error, rel=0.04)
+    chance = statistics.probability_of_improvement([first[:20]], [second[:30]])
+    assert chance.value == pytest.approx(stats.mannwhitneyu(first[:20], second[:30])[0] / 600)
+
+
+def test_results_become_records_and_a_figure():
+    def score(agent, env, seed):
+        return {"score": seed % 10, "seen": len(agent.log)}
+
+    agents = {"$x_": lambda *_, seed: Recorder(), "broken": lambda *_, seed: None}
+    results = experiment(agents, Walk, seeds=2, steps=[10, 30], score=score, workers=1)
+    frame = pd.DataFrame(results.records())
+    assert frame[["seed", "steps", "seen", "score"]].to_numpy()[:4].tolist() == [
+        [seed, steps, steps, seed] for seed in (0, 1) for steps in (10, 30)
+    ]
+    assert frame.error.str.contains("act and observe").sum() == frame.score.isna().sum() == 2
+    figure = results.plot()
+    figure.canvas.draw()
+    assert figure.axes[1].lines[0].get_xdata().tolist() == [0, 1]
+    with pytest.raises(ValueError, match="every run of 'broken'"):
+        results.iqm("broken")
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"agents": QTable(gym.spaces.Discrete(2), gym.spaces.Discrete(2))}, "must build a new"),
+        ({"agents": [lambda: 1, lambda: 2]}, "same name"),
+        ({"agents": partial(QTable, seed=threading.Lock())}, "can't be sent to a worker.*lock"),
+        ({"envs": "FrozenLak-v1"}, "envs has 'FrozenLak-v1'"),
+        ({"envs": {"lake": gym.make(LAKE)}}, r"envs\['lake'\] must be an id"),
+        ({"seeds": [1, 1]}, "seeds"),
+        ({"steps": None}, "give one of"),
+        ({"steps": [9, 5]}, "rising"),
+        ({"steps": {"other": 5}}, "keys"),
+        ({"score": max, "test_episodes": 3}, "not both"),
+        ({"client": "tcp://somewhere"}, "client"),
+        ({"workers": 0}, "workers"),
+        ({"folder": __file__}, "test_experiments.py"),
+    ],
+)
+def test_bad_calls_are_refused_at_once(changes, cause):
+    with pytest.raises((ValueError, TypeError, OSError), match=cause):
+        experiment(**{"agents": QTable, "envs": LAKE, "steps": 5, **changes})
