@@ -54,6 +54,19 @@ MUTATIONS = [
     ),
     ("ties", "exploration.py", "tied[int(random() * len(tied))]", "tied[0]", "contract -k ties"),
     ("the fused mask", STEP, "forbidden[slot, NEXT,", "forbidden[slot, NOW,", "dqn -k rules"),
+    (
+        "dueling",
+        RULES,
+        "state_value - advantages.mean(-1)",
+        "state_value + 0 * advantages[..., 0]",
+        "rules",
+    ),
+    ("the projection", RULES, "(atoms[1:] - atoms[:-1])", "(atoms[1] - atoms[0])", "rules"),
+    ("the quantiles' sides", RULES, "where(errors < 0", "where(errors > 0", "rules"),
+    ("fused double Q", STEP, "ONLINE if double else TARGET", "TARGET", "dqn -k rules"),
+    ("fused weights", STEP, "weight * inner / count", "inner / count", "dqn -k agree"),
+    ("the sum tree", "replay/priorities.py", "rest -= left * goes_right", "rest -= 0", "replay"),
+    ("live frames", "replay/frames.py", "alive[stored.astype(np.int32)] = True", "pass", "pixels"),
 ]
 
 

@@ -15,6 +15,7 @@ from common import Grid, print_table, run_benchmark
 
 import rlcore
 from rlcore import plot
+from rlcore.experiments.job import SCORING_SEED
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "examples"))
@@ -24,7 +25,9 @@ import lander_score
 
 PICTURES = ROOT / "docs" / "pictures"
 TEST_EPISODES = 10_000
-LAKE_SEEDS, LAKE_EPISODES, LAKE_EVERY = range(20), 10_000, 100
+LANDER = "LunarLander-v3"
+LAKES = {"the blog's settings": "published", "rlcore's default": "best"}
+LAKE_SEEDS, LAKE_EPISODES = 20, range(100, 10_001, 100)
 LANDERS = {
     ("table", "published"): range(1),
     ("dqn", "best"): range(3),
@@ -45,91 +48,114 @@ def save_picture(figure: Any, name: str) -> None:
     )
 
 
-def cross_lake(mode: str, seed: int) -> tuple[rlcore.History, list[float], rlcore.QTable]:
-    env, exact = gym.make("FrozenLake-v1"), []
-    keywords, _ = frozen_lake.MODES[mode]
-    agent = rlcore.QTable(env.observation_space, env.action_space, seed=seed, **keywords)
-
-    def watch(agent: rlcore.QTable, history: rlcore.History) -> None:
-        if history.episodes % LAKE_EVERY == 0:
-            exact.append(frozen_lake.exact_success(agent, env))
-
-    options = {"episodes": LAKE_EPISODES, "seed": seed, "callbacks": [watch], "progress": False}
-    return rlcore.train(agent, env, **options), exact, agent
-
-
-def lakes() -> Any:
-    runs = {mode: [cross_lake(mode, seed) for seed in LAKE_SEEDS] for mode in ("published", "best")}
-    labels = {"published": "the blog's settings", "best": "rlcore's default"}
+def draw_lakes(runs: dict[str, list[rlcore.Run]]) -> None:
     levels = {"the optimum": frozen_lake.best_success(gym.make("FrozenLake-v1"))}
-    histories = {labels[mode]: [run[0] for run in seeds] for mode, seeds in runs.items()}
+    histories = {label: [run.history for run in seeds] for label, seeds in runs.items()}
     save_picture(plot.learning_curve(histories, window=50, levels=levels), "lake-training.png")
 
     figure = plot.canvas.new_figure(7, 3.2)
-    episodes = range(LAKE_EVERY, LAKE_EPISODES + 1, LAKE_EVERY)
     panels = figure.subplots(1, 2, sharey=True)
-    for number, (axes, (mode, seeds)) in enumerate(zip(panels, runs.items(), strict=True)):
-        for _, exact, _ in seeds:
-            axes.plot(episodes, exact, color=f"C{number}", linewidth=0.6, alpha=0.5)
+    for number, (axes, (label, seeds)) in enumerate(zip(panels, runs.items(), strict=True)):
+        for run in seeds:
+            exact = [mark["score"] for mark in run.marks]
+            axes.plot(LAKE_EPISODES, exact, color=f"C{number}", linewidth=0.6, alpha=0.5)
         axes.axhline(levels["the optimum"], color="0.25", linestyle="--", linewidth=1)
-        axes.set(title=labels[mode], xlabel="episodes")
+        axes.set(title=label, xlabel="episodes")
     panels[0].set_ylabel("exact success of the greedy policy")
     save_picture(figure, "lake-greedy.png")
-    save_picture(frozen_lake.draw_policy(runs["best"][0][2]), "lake-policy.png")
+
+
+def exact_success(agent: rlcore.QTable, env: gym.Env[Any, Any], seed: int) -> float:
+    is_default = agent._settings.gamma != frozen_lake.MODES["published"][0]["gamma"]
+    if is_default and (seed, agent.episodes) == (SCORING_SEED, LAKE_EPISODES[-1]):
+        save_picture(frozen_lake.draw_policy(agent), "lake-policy.png")
+    return frozen_lake.exact_success(agent, env)
+
+
+def landings(agent: rlcore.Agent, env: Any, seed: int) -> dict[str, float]:
+    result = lander_score.score(agent, TEST_EPISODES, 10_000 * (seed - SCORING_SEED + 1))
+    low, high = result.evaluation.interval
+    figures = {"low": low, "high": high, "strict": result.strict, "loose": result.loose}
+    if isinstance(agent, rlcore.QTable):
+        figures["never visited"] = 1 - agent.visited.mean()
+    return {"score": result.evaluation.mean, **figures}
+
+
+def lander_record(run: rlcore.Run) -> dict[str, Any]:
+    (mark,) = run.marks
     return {
-        f"{labels[mode]}, {count:,} episodes": [
-            round(run[1][count // LAKE_EVERY - 1], 4) for run in seeds
-        ]
-        for mode, seeds in runs.items()
-        for count in (1000, LAKE_EPISODES)
+        "episodes": mark["episodes"],
+        "steps": mark["steps"],
+        "minutes": round(mark["seconds"] / 60, 1),
+        **{name: round(mark[name], 4) for name in mark.keys() & {"never visited"}},
+        "return": round(run.score, 2),
+        "interval": [round(mark[end], 1) for end in ("low", "high")],
+        **{test: int(mark[test]) for test in ("strict", "loose")},
     }
 
 
-def scored(agent: rlcore.Agent, seed: int) -> dict[str, Any]:
-    result = lander_score.score(agent, TEST_EPISODES, 10_000 * (seed + 1))
-    return {
-        "return": round(result.evaluation.mean, 2),
-        "interval": [round(end, 1) for end in result.evaluation.interval],
-        "strict": result.strict,
-        "loose": result.loose,
-    }
+def make_lander(kind: str, mode: str, *spaces: Any, seed: int) -> rlcore.Agent:
+    return lander_agents.RECIPES[kind, mode][0](gym.make(LANDER), seed)
 
 
-def pilot() -> Any:
-    return scored(lander_agents.HeuristicPilot(), seed=0)
-
-
-def lander(kind: str, mode: str, seed: int) -> Any:
-    env, began = gym.make("LunarLander-v3"), time.process_time()
-    make_agent, length = lander_agents.RECIPES[kind, mode]
-    agent = make_agent(env, seed)
+def train_and_draw(kind: str, mode: str, agent: Any, env: Any, seed: int) -> rlcore.History:
+    length = lander_agents.RECIPES[kind, mode][1]
     history = rlcore.train(agent, env, **length, seed=seed, progress=False)
-    record = {"episodes": history.episodes, "steps": history.steps}
-    record["minutes"] = round((time.process_time() - began) / 60, 1)
+    if seed != LANDERS[kind, mode][0]:
+        return history
     if (kind, mode) == ("table", "published"):
-        record["never visited"] = round(1 - agent.visited.mean(), 4)
         flights, names = lander_agents.random_flights(env, seed), lander_agents.NAMES
         figure = plot.observation_histograms(flights, agent.discretizer, names=names)
         save_picture(figure, "lander-bins.png")
         save_picture(plot.table_heatmap(agent), "lander-table.png")
         save_picture(plot.learning_curve(history, window=1000), "lander-table-curve.png")
-    if (kind, mode, seed) == ("dqn", "published", 0):
+    if (kind, mode) == ("dqn", "published"):
         save_picture(plot.learning_curve(history, levels={"solved": 200}), "lander-dqn-curve.png")
         plot.return_distribution_gif(history, PICTURES / "lander-returns.gif", frames=16)
-    if (kind, mode, seed) == ("dqn", "best", 0):
-        stage = gym.make("LunarLander-v3", render_mode="rgb_array")
+    if (kind, mode) == ("dqn", "best"):
+        stage = gym.make(LANDER, render_mode="rgb_array")
         rlcore.record(agent, stage, PICTURES / "lander.gif", episodes=2, seed=0, every=2, scale=0.6)
-    return record | scored(agent, seed)
+    return history
 
 
-def jobs() -> Iterator[Job]:
+def grids(first: int) -> Iterator[Grid]:
+    key, moon = "lander/{agent}/{seed}", {LANDER: LANDER}
     for (kind, mode), seeds in LANDERS.items():
-        yield from ((f"lander/{mode} {kind}/{s}", partial(lander, kind, mode, s)) for s in seeds)
-    yield "lander/heuristic pilot/0", pilot
-    yield "lake", lakes
+        agent = {f"{mode} {kind}": partial(make_lander, kind, mode)}
+        train, seeds = partial(train_and_draw, kind, mode), [first + seed for seed in seeds]
+        yield Grid(key, agent, moon, seeds, lander_record, train=train, score=landings)
+    pilot = {"heuristic pilot": lambda *spaces, seed: lander_agents.HeuristicPilot()}
+    yield Grid(key, pilot, moon, [first], lander_record, train=lambda *_: None, score=landings)
+
+    tables = {
+        label: partial(rlcore.QTable, **frozen_lake.MODES[mode][0]) for label, mode in LAKES.items()
+    }
+    runs: dict[str, list[rlcore.Run]] = {label: [] for label in LAKES}
+
+    def lake_record(run: rlcore.Run) -> dict[str, float]:
+        runs[run.agent].append(run)
+        if all(len(seeds) == LAKE_SEEDS for seeds in runs.values()):
+            draw_lakes(runs)
+        marks = {mark["episodes"]: mark["score"] for mark in run.marks}
+        return {f"{count:,}": round(marks[count], 4) for count in (1000, 10_000)}
+
+    seeds, lake = range(first, first + LAKE_SEEDS), {"": "FrozenLake-v1"}
+    yield Grid(
+        "lake/{agent}/{seed}",
+        tables,
+        lake,
+        seeds,
+        lake_record,
+        episodes=LAKE_EPISODES,
+        score=exact_success,
+    )
 
 
 def report(records: dict[str, Any]) -> None:
+    lakes: dict[str, list[float]] = {}
+    for key, run in records.items():
+        for count, success in run.items() if key.startswith("lake/") else ():
+            lakes.setdefault(f"{key.split('/')[1]}, {count} episodes", []).append(success)
     print_table(
         ("FrozenLake", "worst", "median", "best", "seeds at 0.70"),
         [
@@ -138,10 +164,12 @@ def report(records: dict[str, Any]) -> None:
                 *(f"{f(runs):.3f}" for f in (min, median, max)),
                 f"{sum(r >= 0.7 for r in runs)} of {len(runs)}",
             )
-            for name, runs in records.get("lake", {}).items()
+            for name, runs in lakes.items()
         ],
     )
-    landers = {tuple(key.split("/")[1:]): run for key, run in records.items() if key != "lake"}
+    landers = {
+        tuple(key.split("/")[1:]): run for key, run in records.items() if key.startswith("lander/")
+    }
     print_table(
         (
             "agent",
@@ -169,18 +197,5 @@ def report(records: dict[str, Any]) -> None:
         print(f"{name}: {mean:.1f}, {strict / TEST_EPISODES:.1%}, {loose / TEST_EPISODES:.1%}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "prefixes", nargs="*", help='run only such jobs, as in lake or "lander/best"'
-    )
-    parser.add_argument("--report", action="store_true", help="only print the kept results")
-    parser.add_argument("--workers", type=int, default=None, help="default: all cores")
-    options = parser.parse_args()
-    if not options.report:
-        run_jobs("reproductions", jobs(), options.prefixes, options.workers)
-    report(load_results("reproductions"))
-
-
 if __name__ == "__main__":
-    main()
+    run_benchmark("reproductions", __doc__, grids, report)

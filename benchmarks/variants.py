@@ -1,6 +1,6 @@
-"""Each part of the DQN family, and MinAtar beside Stable-Baselines3. About two CPU hours.
+"""Each part of the DQN and tabular families, and MinAtar beside Stable-Baselines3.
 
-Every score is kept in results/variants.json.
+About two CPU hours. Every score is kept in results/variants.json.
 """
 
 from functools import partial
@@ -12,9 +12,10 @@ import gymnasium as gym
 from common import Grid, print_table, run_benchmark
 from minatar.gym import register_envs
 from peers import MINATAR, Peer
+from tasks import score
 
 import rlcore
-from rlcore import DQN
+from rlcore import DQN, QTable
 
 VARIANTS = {
     "the default": DQN,
@@ -27,6 +28,16 @@ VARIANTS = {
     "noisy": partial(DQN, noisy=True),
     "rainbow": DQN.rainbow,
 }
+TABLES = {
+    "Q-learning": QTable,
+    "double Q": partial(QTable, rule="double_q"),
+    "SARSA": partial(QTable, rule="sarsa"),
+    "expected SARSA": partial(QTable, rule="expected_sarsa"),
+    "3-step Q-learning": partial(QTable, n_step=3),
+    "Q(λ 0.8)": partial(QTable, trace_decay=0.8),
+    "Dyna, 10 backups": partial(QTable, planning_steps=10),
+}
+EPISODES = {"FrozenLake-v1": 3000, "Taxi-v4": 500}
 STEPS = {"CartPole-v1": 30_000, "LunarLander-v3": 100_000}
 GAMES = {name: f"MinAtar/{name}-v1" for name in ("Breakout", "SpaceInvaders")}
 PLAYERS = {"rlcore": DQN, "Stable-Baselines3": partial(Peer, **MINATAR)}
@@ -42,13 +53,23 @@ def train_against_the_clock(agent: Any, env: gym.Env[Any, Any], seed: int) -> rl
 
 
 def final(run: rlcore.Run) -> dict[str, float]:
-    return {name: round(run.marks[-1][name], 1) for name in ("score", "steps", "seconds")}
+    return {name: round(run.marks[-1][name], 3) for name in ("score", "steps", "seconds")}
 
 
 def grids(first: int) -> list[Grid]:
     register_envs()
     seeds, envs = range(first, first + 3), {name: name for name in STEPS}
+    worlds = {name: name for name in EPISODES}
     return [
+        Grid(
+            "tables/{agent}/{env}/{seed}",
+            TABLES,
+            worlds,
+            seeds,
+            final,
+            episodes=EPISODES,
+            score=score,
+        ),
         Grid("parts/{agent}/{env}/{seed}", VARIANTS, envs, seeds, final, steps=STEPS),
         Grid(
             "minatar/{agent}/{env}/{seed}",
@@ -61,13 +82,18 @@ def grids(first: int) -> list[Grid]:
     ]
 
 
+def short(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
+
+
 def report(records: dict[str, Any]) -> None:
     def cells(prefix: str, cost: str) -> tuple[str, str]:
         runs = [run for key, run in records.items() if key.startswith(f"{prefix}/")]
-        scores = ", ".join(f"{run['score']:.{0 if cost == 'seconds' else 1}f}" for run in runs)
-        return scores, f"{fmean(run[cost] for run in runs):,.0f}" if runs else ""
+        scores = ", ".join(short(run["score"]) for run in runs)
+        return scores, short(fmean(run[cost] for run in runs)) if runs else ""
 
     for part, agents, envs, cost in (
+        ("tables", TABLES, EPISODES, "seconds"),
         ("parts", VARIANTS, STEPS, "seconds"),
         ("minatar", PLAYERS, GAMES, "steps"),
     ):

@@ -7,3 +7,4 @@ default_role = "literal"
 myst_heading_anchors = 2
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
+myst_enable_extensions = ["dollarmath"]

@@ -1,7 +1,6 @@
 """Frames to a GIF or MP4 file."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 
 from rlcore.extras import needs
 from rlcore.protocol import Array, FilePath
+from rlcore.writing import replacing
 
 _FASTEST_GIF = 20  # milliseconds a frame; viewers slow a faster one down to 100
 
@@ -18,8 +18,7 @@ _FASTEST_GIF = 20  # milliseconds a frame; viewers slow a faster one down to 100
 @contextmanager
 def animation(path: FilePath, fps: float, scale: float = 1.0) -> Iterator[Callable[[Array], None]]:
     """Yield a function that adds an RGB frame. The file is replaced only if all goes well."""
-    target = Path(path)
-    if (kind := target.suffix.lower()) not in (".gif", ".mp4"):
+    if (kind := Path(path).suffix.lower()) not in (".gif", ".mp4"):
         raise ValueError(f"path must end in .gif or .mp4, not {os.fspath(path)!r}")
     with needs("plot"):
         import imageio.v2 as imageio
@@ -40,9 +39,7 @@ def animation(path: FilePath, fps: float, scale: float = 1.0) -> Iterator[Callab
             else image.resize((width, height), Image.Resampling.BOX)
         )
 
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        partial = Path(folder, f"frames{kind}")
+    with replacing(path) as partial:
         if kind == ".mp4":
             with imageio.get_writer(partial, fps=fps, macro_block_size=2) as video:
                 yield lambda frame: video.append_data(np.asarray(resized(frame)))
@@ -55,4 +52,3 @@ def animation(path: FilePath, fps: float, scale: float = 1.0) -> Iterator[Callab
             images[0].save(
                 partial, save_all=True, append_images=images[1:], duration=duration, loop=0
             )
-        partial.replace(target)

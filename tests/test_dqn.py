@@ -56,7 +56,7 @@ def test_the_learners_agree_in_loss_and_weights(settings, masked):
             train(agent, Walk(masked=masked), steps=3, seed=update)
         assert tallies[0].loss == pytest.approx(tallies[1].loss, rel=1e-3, abs=1e-6)
         assert tallies[0].value == pytest.approx(tallies[1].value, rel=1e-3, abs=1e-4)
-        np.testing.assert_allclose(agents[0]._errors, agents[1]._errors, rtol=1e-3, atol=1e-4)
+        np.testing.assert_allclose(*(a._sampler.errors for a in agents), rtol=1e-3, atol=1e-4)
     fused, twin = (agent._learner.state_dict() for agent in agents)
     assert fused.pop("updates") == twin.pop("updates") == 6
     assert fused.keys() == twin.keys()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import rlcore
 
@@ -90,9 +91,28 @@ def test_tic_tac_toe_ends_unbeatable(example):
     assert last.endswith("loses 0.00% moving first, 0.00% moving second")
 
 
+def test_minatar(example):
+    assert "over 2 episodes" in example("minatar.py --steps 1100 --test_episodes 2 --output out")
+    assert rlcore.load("out/agent.safetensors").network.encoder.parts[0].conv0.in_channels == 4
+    assert Image.open("out/play.gif").size == (200, 200)
+
+
+def test_atari(example):
+    options = "--game Freeway --steps 1010 --buffer_size 2000 --test_episodes 1 --output out"
+    assert "over 1 episodes" in example(f"atari.py {options}")
+    assert Path("out/checkpoint.safetensors").stat().st_size < 45e6  # 34 MB are weights
+    assert Path("out/play.mp4").exists()
+
+
+def test_tune(example):
+    output = example("tune.py --env CartPole-v1 --steps 2000 --trials 8 --test_seeds 2")
+    assert re.search("[1-5] of 8 trials pruned", output)
+    assert re.search(r"CartPole-v1 +tuned +2 ", output)
+
+
 PAGES = [
     page
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
     if "```python" in page.read_text("utf-8")
 ]
 
@@ -101,6 +121,9 @@ PAGES = [
 def test_the_manuals_programs_run(example, page):
     """A page's blocks are one program. Its long runs, written like 50_000, are cut short."""
     program = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
-    names = {}
+    names = {"__name__": "__main__"}
     exec(re.sub(r"(steps=|episodes=|range\()\d+_000", r"\g<1>1100", program), names)
-    assert names["agent"].steps > 0
+    if "results" in names:
+        assert not names["results"].failures
+    else:
+        assert names["agent"].steps > 0

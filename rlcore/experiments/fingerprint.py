@@ -4,19 +4,20 @@ A pickle won't do: it names a module's code without showing it, and varies with 
 addresses. The user's own code counts by its content, and an installed package by its version.
 """
 
-import copyreg
 import dis
 import sys
 import sysconfig
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from hashlib import sha256
-from importlib import import_module, util
+from importlib import util
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
@@ -37,7 +38,7 @@ def _is_installed(package: str) -> bool:
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
+    yield from (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _instructions(constant)
@@ -113,11 +114,9 @@ class Fingerprint:
         if isinstance(value, CodeType):
             names = value.co_names, value.co_varnames, value.co_argcount, value.co_kwonlyargcount
             return [value.co_code, value.co_consts, value.co_exceptiontable, *names]
-        if isinstance(value, property):
-            return [value.fget, value.fset]
         if isinstance(value, cached_property):
             return [value.func]
-        if isinstance(value, staticmethod | classmethod) or hasattr(type(value), "cache_info"):
+        if hasattr(type(value), "cache_info"):  # from functools.cache
             return [value.__wrapped__]
         if torch is not None and isinstance(value, torch.Tensor):
             return [
@@ -125,7 +124,7 @@ class Fingerprint:
                 value.requires_grad,
                 value.detach().double().numpy(force=True),
             ]
-        reduce: Any = copyreg.dispatch_table.get(type(value))
+        reduce: Any = cloudpickle.Pickler.dispatch_table.get(type(value))
         recipe = reduce(value) if reduce else value.__reduce_ex__(4)
         if isinstance(recipe, str):
             return [recipe]
@@ -136,13 +135,15 @@ class Fingerprint:
         module, scope = function.__globals__.get("__name__"), function.__globals__
         if not self._is_own(module):
             return [module, function.__qualname__, cells]
-        used = []
-        for step in _instructions(function.__code__):
+        used, steps = [], list(_instructions(function.__code__))
+        for place, step in enumerate(steps):
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in scope:
                 used.append(scope[step.argval])
-            elif step.opname == "IMPORT_NAME" and self._is_own(step.argval):
-                found = step.argval and util.find_spec(step.argval.partition(".")[0])
-                used.append(found and import_module(step.argval))
+            elif step.opname == "IMPORT_NAME":
+                level, names = (argument.argval for argument in steps[place - 2 : place])
+                if level or self._is_own(step.argval):
+                    with suppress(ImportError):  # the run will tell, if it gets there
+                        used.append(__import__(step.argval, scope, None, names, level))
         return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, used]
 
 

@@ -2,10 +2,8 @@
 
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -13,6 +11,7 @@ from safetensors.numpy import save_file
 
 from rlcore.files.tree import flatten, unflatten
 from rlcore.protocol import Array, FilePath, State
+from rlcore.writing import replacing
 
 FORMAT_VERSION = 1
 _STRUCTURE = "structure"
@@ -24,30 +23,10 @@ def write(path: FilePath, contents: State) -> None:
     structure = {name: flatten(part, name, arrays) for name, part in contents.items()}
     arrays[_STRUCTURE] = np.frombuffer(json.dumps(structure).encode(), np.uint8)
     with replacing(path) as partial:
-        save_file(arrays, partial, {"format": "rlcore", "format_version": str(FORMAT_VERSION)})
-
-
-@contextmanager
-def replacing(path: FilePath) -> Iterator[Path]:
-    """Give a block a file to write, which then takes the place of `path` in one step."""
-    target = Path(path).resolve()
-    # One name for each target, so that the next write clears what a killed one left.
-    scratch = target.parent / f".{target.name}.partial"
-    partial = scratch / str(os.getpid())
-    try:
-        scratch.mkdir(parents=True, exist_ok=True)
-        partial.touch()
-        mode = (target if target.is_file() else partial).stat().st_mode
-        yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.chmod(mode)  # safetensors makes its files private
-        partial.replace(target)
-    except (OSError, SafetensorError) as error:
-        kind = type(error) if isinstance(error, OSError) else OSError
-        raise kind(f"can't write {os.fspath(path)}: {error}") from error
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        try:
+            save_file(arrays, partial, {"format": "rlcore", "format_version": str(FORMAT_VERSION)})
+        except SafetensorError as error:
+            raise OSError(error) from error
 
 
 def read(path: FilePath) -> State:

@@ -14,9 +14,9 @@ from rlcore.agents.deep.dqn import DQN
 from rlcore.agents.deep.scaling import GAIN, LIMIT, SHIFT
 from rlcore.agents.deep.torch_learner import TorchLearner
 from rlcore.extras import needs
-from rlcore.files.container import replacing
 from rlcore.protocol import FilePath
 from rlcore.spaces.leaves import GridLeaf, Leaf
+from rlcore.writing import replacing
 
 
 class _Features(nn.Module):

@@ -11,11 +11,12 @@ from rlcore.agents.common import BuiltInAgent
 from rlcore.agents.deep.backends import choose_backend, make_learner
 from rlcore.agents.deep.distributions import Distribution
 from rlcore.agents.deep.keywords import resolve
+from rlcore.agents.deep.sampler import make_sampler
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import CLASSIC, DEFAULT, Settings
 from rlcore.exploration import best_action
 from rlcore.protocol import Array, State
-from rlcore.replay.priorities import Priorities, Prioritized
+from rlcore.replay.priorities import Prioritized
 from rlcore.replay.ring import Ring, no_open_steps
 from rlcore.schedules import Setting, current
 from rlcore.transitions import Reader, Trajectory, Transition, Transitions
@@ -129,11 +130,7 @@ class DQN(BuiltInAgent):
         self._backend, self._device = choose_backend(backend, device, settings), device
         generator = np.random.default_rng(self._seed)
         self._replay = Ring(reader, settings.buffer_size, "buffer_size", generator)
-        self._priorities: Priorities | None = None
-        if settings.prioritized is not None:
-            self._priorities = Priorities(settings.prioritized, self._replay)
-        self._slots = np.empty(settings.batch_size, np.int64)
-        self._weights, self._errors = np.empty((2, settings.batch_size * bool(self._priorities)))
+        self._sampler = make_sampler(settings, self._replay)
         self._scaling = Scaling(settings, reader.observations)
         self._learner = make_learner(
             self._backend, device, settings, reader, self._scaling, network, generator
@@ -274,28 +271,10 @@ class DQN(BuiltInAgent):
             )
         learning_rate = current(settings.learning_rate, self._steps, self._episodes)
         rates = (learning_rate, settings.target_rate, average_rate)
-        slots, oldest = self._slots, self._oldest_step() if settings.longest_silence else 0
-        if (priorities := self._priorities) is None:
-            self._replay.draw(slots, oldest)
-        else:
-            beta = current(priorities.settings.beta, self._steps, self._episodes)
-            priorities.draw(slots, self._weights, beta, oldest)
-        batch = self._replay.readable(slots)
-        loss, value = learner.update(*batch, self._weights, self._errors, rates)
-        if priorities is not None:
-            priorities.update(slots, self._errors)
+        self._sampler.draw(self._scaling.silent_steps, self._steps, self._episodes)
+        loss, value = self._sampler.teach(learner, rates)
         if self._tally is not None:
             self._tally.add(loss, value / self._scaling.reward_scale)
-
-    def _oldest_step(self) -> int:
-        """After a long wait for the first reward, each new step retires one of that wait.
-
-        If rewards only began late, those steps would contradict all later ones for ever.
-        """
-        silent, settings = self._scaling.silent_steps, self._settings
-        if silent <= settings.longest_silence:
-            return 0
-        return max(0, min(silent - settings.n_step, self._replay.added - silent))
 
     def _preferences(self, state: Array, greedy: bool) -> list[float]:
         values: list[float] = self._batch_preferences(state[None], greedy).tolist()[0]
@@ -333,21 +312,18 @@ class DQN(BuiltInAgent):
         return description
 
     def _learning_state(self, replay: bool) -> State:
-        state = {
+        return {
             "backend": self._backend,
             "scaling": self._scaling.state_dict(with_rows=replay),
             "learner": self._learner.state_dict(),
             "replay": self._replay.state_dict(with_rows=replay),
             "open_steps": (self._trajectory if replay else self._new_trajectory()).pending,
+            **self._sampler.state_dict(with_rows=replay),
         }
-        if self._priorities is not None:
-            state["priorities"] = self._priorities.state_dict(with_rows=replay)
-        return state
 
     def _load_learning(self, state: State) -> None:
         self._replay.load_state_dict(state["replay"])
-        if self._priorities is not None:
-            self._priorities.load_state_dict(state["priorities"])
+        self._sampler.load_state_dict(state)
         self._learner.load_state_dict(state["learner"])
         self._scaling.load_state_dict(state["scaling"])
         pending = self._trajectory.pending
