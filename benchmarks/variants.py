@@ -38,7 +38,7 @@ TABLES = {
     "Dyna, 10 backups": partial(QTable, planning_steps=10),
 }
 EPISODES = {"FrozenLake-v1": 3000, "Taxi-v4": 500}
-STEPS = {"CartPole-v1": 30_000, "LunarLander-v3": 100_000}
+STEPS = {"CartPole-v1": 20_000, "LunarLander-v3": 100_000}
 GAMES = {name: f"MinAtar/{name}-v1" for name in ("Breakout", "SpaceInvaders")}
 PLAYERS = {"rlcore": DQN, "Stable-Baselines3": partial(Peer, **MINATAR)}
 GAME_SECONDS = 300

@@ -52,7 +52,7 @@ __all__ = [
     "train",
 ]
 
-# These load Numba, torch or cloudpickle, which a tabular program does without.
+# These load Numba or cloudpickle, which a tabular program does without.
 _LAZY = {
     "DQN": "agents.deep.dqn",
     "export_onnx": "files.export",

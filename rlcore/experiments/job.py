@@ -26,6 +26,7 @@ from rlcore.protocol import State
 from rlcore.running import History, evaluate
 from rlcore.running.environment import check_pair, describe_env, spaces_of
 from rlcore.running.training import make_run
+from rlcore.running.vector import training_in
 from rlcore.source import source_digest
 
 SCORING_SEED = 10_000
@@ -76,7 +77,7 @@ class Job:
         """Return the fields of a `Run`."""
         gym.registry.update(self.specs)
         had_torch = "torch" in sys.modules
-        with _own_globals(seed), closing(self._new_env()) as env:
+        with _own_globals(seed), closing(self._new_env()) as env, training_in(env):
             agent = self.make_agent(*spaces_of(env), seed=seed)
             check_pair(agent, env)
             if had_torch or "torch" not in sys.modules:

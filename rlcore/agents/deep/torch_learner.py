@@ -42,6 +42,8 @@ class TorchLearner:
         self._target = copy.deepcopy(network)
         self._average = copy.deepcopy(network) if settings.average_rate else None
         self._adam = Adam(network)
+        modules = (m for m in (network, self._target, self._average) if m is not None)
+        self._parameters = {id(module): list(module.parameters()) for module in modules}
         self._queues = self.model.device.type != "cpu"
         self._unread: list[Tensor] = []
         self._latest = 0.0, 0.0
@@ -103,7 +105,11 @@ class TorchLearner:
         next_mask = model.send(~forbidden[:, NEXT]) if forbidden.size else None
 
         with torch.no_grad():
-            next_outputs = model.evaluate(self._target, next_obs)
+            if settings.advantage:  # which needs both ends of each step: one pass is faster
+                both = model.evaluate(self._target, observations.reshape(2 * len(obs), -1))
+                now_outputs, next_outputs = both[NOW::2], both[NEXT::2]
+            else:
+                next_outputs = model.evaluate(self._target, next_obs)
             next_values = chooser = head.values(next_outputs)
             if settings.advantage and (settings.double or next_mask is not None):
                 next_values = rules.narrow_gaps(next_values, settings.advantage)
@@ -114,7 +120,7 @@ class TorchLearner:
                 next_value = rules.best_value(next_values, next_mask)
             plain = target = rules.td_target(reward, discount, next_value)
             if settings.advantage:
-                values = head.values(model.evaluate(self._target, obs))
+                values = head.values(now_outputs)
                 taken, best = _of(values, action), rules.best_value(values)
                 target = rules.advantage_learning_target(target, taken, best, settings.advantage)
 
@@ -152,7 +158,8 @@ class TorchLearner:
     def _follow(self, follower: nn.Module | None, rate: float) -> None:
         if follower is None or not rate:
             return
-        for own, online in zip(follower.parameters(), self.network.parameters(), strict=True):
+        pairs = (self._parameters[id(module)] for module in (follower, self.network))
+        for own, online in zip(*pairs, strict=True):
             own.lerp_(online, rate) if own.is_floating_point() else own.copy_(online)
         buffers = self.model.buffers
         for own_buffer, buffer in zip(buffers(follower), buffers(self.network), strict=True):
