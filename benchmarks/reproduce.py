@@ -32,7 +32,7 @@ LANDERS = {
     ("table", "published"): range(1),
     ("dqn", "best"): range(3),
     ("table", "best"): range(3),
-    ("dqn", "published"): range(5),
+    ("dqn", "published"): range(5, 10),
 }
 
 

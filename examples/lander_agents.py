@@ -54,9 +54,9 @@ def published_dqn(env, seed):
         buffer_size=10_000,
         gamma=0.99,
         batch_size=128,
-        learning_rate=rlcore.ExponentialSchedule(1e-3, 1e-5, decay=0.996, per="episode"),
+        learning_rate=1e-4,
         epsilon=rlcore.LinearSchedule(1, 0.05, duration=2 * HIGH_EPSILON_EPISODES, per="episode"),
-        target_every=250,
+        target_rate=0.005,
         seed=seed,
     )
 

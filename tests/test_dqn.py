@@ -39,7 +39,11 @@ any_settings = st.builds(
 
 
 def with_experience(settings, backend, masked):
-    agent = DQN._from_preset(settings, *SPACES, backend=backend, seed=0)
+    parts = {
+        name: getattr(settings, name) or False for name in ("double", "dueling", "prioritized")
+    }
+    agent = DQN._from_preset(settings, *SPACES, backend=backend, seed=0, **parts)
+    assert agent._settings == settings
     train(agent, Walk(masked=masked), steps=40)
     return agent
 

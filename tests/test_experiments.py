@@ -2,6 +2,7 @@ import importlib
 import logging
 import math
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -22,8 +23,11 @@ import rlcore
 from rlcore import QTable
 from rlcore.experiments import statistics
 from rlcore.experiments.fingerprint import Fingerprint
+from rlcore.experiments.job import Job
+from rlcore.experiments.shipping import pack
 
 LAKE = "FrozenLake-v1"
+OTHER_FIELDS = ("make_env", "unit", "lengths", "train", "score", "test_episodes")
 experiment = partial(rlcore.experiment, progress=False, folder=None)
 
 
@@ -121,6 +125,7 @@ def outer(width):
         return Settings(), RATE, NAMES, decay(), width, gym.make("Mine-v0"), helper.size(), weights
     return make
 weights, make = torch.ones(2), outer(16)
+make.note = 77
 """
 CHANGES = [
     ("0.1", "0.11"),
@@ -133,6 +138,7 @@ CHANGES = [
     ("n_step=3", "n_step=4"),
     ("ones(2)", "zeros(2)"),
     ("(16)", "(32)"),
+    ("77", "78"),
 ]
 
 
@@ -190,6 +196,49 @@ def test_a_script_needs_no_guard_and_its_runs_outlive_it(tmp_path):
     assert len(list((tmp_path / "runs" / "experiments").iterdir())) == 2
 
 
+ORDINARY = """
+import functools, importlib, gymnasium as gym, rlcore, space.inner, settings
+from gymnasium.envs.toy_text import FrozenLakeEnv
+class Lake(FrozenLakeEnv):
+    @functools.cached_property
+    def size(self): return 2
+@functools.lru_cache(3)
+def three(): return 3
+def score(agent, env, seed):
+    import settings
+    figures = importlib.import_module("dynamic").X, settings.X, space.inner.X
+    return {"score": env.unwrapped.size * three(), "others": sum(figures)}
+def locked(agent, env, seed):
+    import guarded
+    return guarded.x()
+gym.register("Own-v3", Lake)
+settings.X, name = 20, "Own"
+call = functools.partial(rlcore.experiment, rlcore.QTable, seeds=1, steps=1, progress=False)
+print(call(lambda: gym.make(f"{name}-v3"), score=score).records()[0]["others"])
+print(call("Own", score=locked).runs[0].score)
+"""
+
+
+def test_ordinary_code_reaches_the_workers_and_its_edits_are_seen(tmp_path):
+    (tmp_path / "space").mkdir()
+    files = {"script": ORDINARY, "settings": "X = 0", "space/inner": "X = 100"}
+    for number in (1, 2):
+        lock = f"import threading\nL = threading.Lock()\ndef x():\n with L: return {number}"
+        for name, text in {**files, "dynamic": f"X = {number}", "guarded": lock}.items():
+            (tmp_path / f"{name}.py").write_text(text)
+        command = [sys.executable, "-B", "script.py"]
+        output = subprocess.check_output(command, cwd=tmp_path, text=True)
+        assert output.split() == [f"12{number}.0", f"{number}.0"]
+
+
+def test_a_named_combination_has_its_own_settings_in_a_worker():
+    image = gym.spaces.Box(0, 1, (8, 8), bool)
+    packed = pack(Job(make_agent=rlcore.DQN.rainbow, **dict.fromkeys(OTHER_FIELDS)), "")[1]
+    sent = pickle.loads(packed).make_agent
+    assert sent == rlcore.DQN.rainbow
+    assert sent(image, gym.spaces.Discrete(2))._settings.train_every == 8
+
+
 def test_a_run_that_raises_or_dies_loses_no_other(tmp_path, caplog):
     def fragile(*spaces, seed):
         if seed == 1:
@@ -205,6 +254,7 @@ def test_a_run_that_raises_or_dies_loses_no_other(tmp_path, caplog):
     assert 'raise RuntimeError("no luck")' in raised.error
     assert raised.error in caplog.text
     assert "SIGKILL" in died.error
+    assert "seed 2: Its process died" in str(results)
     assert "3 of 5" in str(results)
     assert "seed 1: RuntimeError: no luck" in str(results)
     assert len(results.scores("fragile", LAKE)) == len(list(tmp_path.iterdir())) == 3
@@ -237,7 +287,7 @@ def test_a_cluster_without_our_files_survives_the_loss_of_a_worker(tmp_path, mon
         home.mkdir()
         (home / "lakes.py").write_text(
             "import time, gymnasium\n"
-            "def lake():\n    time.sleep(0.15)\n    return gymnasium.make('FrozenLake-v1')"
+            "def lake():\n    import lakes\n    time.sleep(0.15)\n    return gymnasium.make('FrozenLake-v1')"
         )
         monkeypatch.syspath_prepend(home)
         monkeypatch.chdir(home)
@@ -296,12 +346,12 @@ def test_intervals_and_chances_agree_with_theory():
 
 def test_results_become_records_and_a_figure():
     def score(agent, env, seed):
-        return {"score": seed % 10, "seen": len(agent.log)}
+        return {"score": seed % 10, "steps": len(agent.log)}
 
     agents = {"$x_": lambda *_, seed: Recorder(), "broken": lambda *_, seed: None}
     results = experiment(agents, Walk, seeds=2, steps=[10, 30], score=score, workers=1)
     frame = pd.DataFrame(results.records())
-    assert frame[["seed", "steps", "seen", "score"]].to_numpy()[:4].tolist() == [
+    assert frame[["seed", "steps", "score.steps", "score"]].to_numpy()[:4].tolist() == [
         [seed, steps, steps, seed] for seed in (0, 1) for steps in (10, 30)
     ]
     assert frame.error.str.contains("act and observe").sum() == frame.score.isna().sum() == 2
@@ -325,6 +375,7 @@ def test_results_become_records_and_a_figure():
         ({"steps": [9, 5]}, "rising"),
         ({"steps": {"other": 5}}, "keys"),
         ({"score": max, "test_episodes": 3}, "not both"),
+        ({"score": lambda agent: 1}, r"score must be a function of \(agent, env, seed\)"),
         ({"client": "tcp://somewhere"}, "client"),
         ({"workers": 0}, "workers"),
         ({"folder": __file__}, "test_experiments.py"),

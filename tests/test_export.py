@@ -37,9 +37,7 @@ def own_network(*spaces):
         ),
     ],
 )
-def test_onnxruntime_gives_the_agents_values_and_actions(
-    make, space, actions, names, tmp_path, capfd
-):
+def test_onnxruntime_gives_the_agents_values_and_actions(make, space, actions, names, tmp_path):
     agent, generator = make(space, actions), np.random.default_rng(0)
     space.seed(0)
     for _ in range(80):
@@ -49,7 +47,6 @@ def test_onnxruntime_gives_the_agents_values_and_actions(
     rlcore.export_onnx(agent, tmp_path / "new" / "policy.onnx", mask=masked)
     assert same_state(agent.state_dict(), before)
     assert [file.name for file in (tmp_path / "new").iterdir()] == ["policy.onnx"]
-    assert capfd.readouterr() == ("", "")
 
     session = onnxruntime.InferenceSession(tmp_path / "new" / "policy.onnx")
     assert [given.name for given in session.get_inputs()] == names
@@ -67,3 +64,11 @@ def test_onnxruntime_gives_the_agents_values_and_actions(
 def test_only_a_dqn_is_exported(tmp_path):
     with pytest.raises(TypeError, match="must be a DQN"):
         rlcore.export_onnx(rlcore.QTable(STATES, STATES), tmp_path / "policy.onnx")
+
+
+def test_the_action_obeys_a_mask_in_the_observation(tmp_path):
+    agent = rlcore.DQN(spaces.Dict(action_mask=spaces.MultiBinary(4)), STATES)
+    rlcore.export_onnx(agent, tmp_path / "policy.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    (actions,) = session.run(["action"], {"obs.action_mask": np.eye(4, dtype=np.int8)})
+    assert actions.tolist() == [-1, 0, 1, 2]

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from worlds import same_state
 
 from rlcore import LinearSchedule, PrioritizedReplayBuffer, ReplayBuffer, rules
 from rlcore.replay.ring import no_open_steps
@@ -182,3 +184,19 @@ def test_the_tree_does_not_drift_and_no_empty_slot_is_drawn():
 def test_bad_priorities(index, errors, cause):
     with pytest.raises(ValueError, match=cause):
         prioritized(2, capacity=9).update_priorities(index, errors)
+
+
+@pytest.mark.parametrize("kind", [ReplayBuffer, PrioritizedReplayBuffer])
+def test_a_buffer_continues_from_its_state(kind):
+    buffer, twin = (kind(STATES, ACTIONS, capacity=5, n_step=3, seed=seed) for seed in (0, 1))
+    for step in range(7):
+        buffer.add(step, 5, 1, step + 1, False, False)
+    if kind is PrioritizedReplayBuffer:
+        buffer.update_priorities([4, 5], torch.tensor([3.0, 0], requires_grad=True))
+    state = buffer.state_dict()
+    buffer.add(7, 5, 1, 8, False, False)
+    twin.load_state_dict(state)
+    twin.add(7, 5, 1, 8, False, False)
+    assert same_state(vars(buffer.sample(30)), vars(twin.sample(30)))
+    with pytest.raises(ValueError, match="capacity was 5"):
+        kind(STATES, ACTIONS, capacity=6, n_step=3).load_state_dict(state)

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from importlib import import_module
+from inspect import signature
 from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
 
 from rlcore import checks
+from rlcore.experiments.fingerprint import specs_by_name
 
 Lengths = int | Iterable[int]
 
@@ -17,13 +19,16 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
+def _label(item: Any) -> str:
+    named = item.func if isinstance(item, partial) else item
+    return item if isinstance(item, str) else getattr(named, "__name__", type(item).__name__)
+
+
 def _labelled(name: str, given: Any) -> dict[str, Any]:
     if isinstance(given, Mapping):
         pairs = [(str(label), item) for label, item in given.items()]
     else:
-        pairs = [
-            (i if isinstance(i, str) else getattr(i, "__name__", name), i) for i in _listed(given)
-        ]
+        pairs = [(_label(item), item) for item in _listed(given)]
     if not pairs:
         raise ValueError(f"{name} is empty")
     if len(dict(pairs)) < len(pairs):
@@ -52,7 +57,9 @@ def env_factories(envs: Any) -> dict[str, Callable[[], Any]]:
             try:
                 if module:
                     import_module(module)
-                factories[label] = partial(gym.make, gym.spec(name).id)
+                if name not in specs_by_name():
+                    gym.spec(name)  # raises, and suggests an id
+                factories[label] = partial(gym.make, name)
             except (gym.error.Error, ImportError) as error:
                 raise ValueError(f"envs has {factory!r}: {error}") from None
         elif not callable(factory):
@@ -61,6 +68,17 @@ def env_factories(envs: Any) -> dict[str, Callable[[], Any]]:
                 f"is {factory!r}"
             )
     return factories
+
+
+def check_hook(name: str, function: Any) -> None:
+    """Refuse now what could not be called after a run's training."""
+    try:
+        if function is not None:
+            signature(function).bind("agent", "env", "seed")
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"{name} must be a function of (agent, env, seed), not {function!r}"
+        ) from None
 
 
 def seed_list(seeds: Any) -> list[int]:

@@ -5,6 +5,8 @@ addresses. The user's own code counts by its content, and an installed package b
 """
 
 import dis
+import pickle
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -12,20 +14,21 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from hashlib import sha256
-from importlib import util
+from importlib import import_module, util
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import cloudpickle
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec, get_env_id, load_env_creator
 
 _PLAIN = (type(None), bool, int, float, complex, str)
 
 
 @cache
-def _is_installed(package: str) -> bool:
+def is_installed(package: str) -> bool:
+    """Whether a top-level package is a library, and not the user's own code."""
     if package in ("rlcore", "gymnasium") or package in sys.stdlib_module_names:
         return True
     spec = sys.modules[package].__spec__ if package in sys.modules else util.find_spec(package)
@@ -35,6 +38,15 @@ def _is_installed(package: str) -> bool:
         or Path(place).is_relative_to(sysconfig.get_path("purelib"))
         for place in places
     )
+
+
+def specs_by_name() -> dict[str, list[EnvSpec]]:
+    """Return the registered environments under their ids, and the parts that ids are made from."""
+    specs: dict[str, list[EnvSpec]] = {}
+    for spec in gym.registry.values():
+        for name in {spec.id, spec.name, get_env_id(spec.namespace, spec.name, None)}:
+            specs.setdefault(name, []).append(spec)
+    return specs
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -63,6 +75,9 @@ class Fingerprint:
         """The installed packages, by the names that import them."""
         self.specs: dict[str, EnvSpec] = {}
         """The registered environments that some text names."""
+        self.imported: dict[str, ModuleType] = {}
+        """The user's modules that are used as a whole, or imported inside a function."""
+        self._registry = specs_by_name()
         self._known: dict[int, tuple[Any, bytes]] = {}
         self.digest = self._digest(value).hex()
 
@@ -70,27 +85,30 @@ class Fingerprint:
         if type(value) is bytes:
             return sha256(b"bytes" + value).digest()
         if type(value) in _PLAIN:
-            spec = self._spec(value.rpartition(":")[2]) if type(value) is str else b""
-            return sha256(ascii(value).encode() + spec).digest()
+            named = self._registry.get(value.rpartition(":")[2], ()) if type(value) is str else ()
+            specs = b"".join(self._digest(self._portable(spec)) for spec in named)
+            return sha256(ascii(value).encode() + specs).digest()
         if id(value) not in self._known:  # holding the value keeps its id from being reused
             self._known[id(value)] = value, b"a cycle"
             parts = [type(value).__name__, *self._parts(value)]
             self._known[id(value)] = value, sha256(b"".join(map(self._digest, parts))).digest()
         return self._known[id(value)][1]
 
-    def _spec(self, name: str) -> bytes:
-        if name not in gym.registry:
-            return b""
-        if name not in self.specs:
-            spec = gym.registry[name]
-            entries = {key: getattr(spec, key) for key in ("entry_point", "vector_entry_point")}
-            loaded: Any = {k: load_env_creator(v) for k, v in entries.items() if isinstance(v, str)}
-            self.specs[name] = replace(spec, **loaded)
-        return self._digest(self.specs[name])
+    def _portable(self, spec: EnvSpec) -> EnvSpec:
+        """Put the user's own class in place of its name."""
+        if spec.id not in self.specs:
+            own: Any = {
+                key: load_env_creator(entry)
+                for key in ("entry_point", "vector_entry_point")
+                if isinstance(entry := getattr(spec, key), str)
+                and self._is_own(entry.split(":")[0])
+            }
+            self.specs[spec.id] = replace(spec, **own)
+        return self.specs[spec.id]
 
     def _is_own(self, module: str | None) -> bool:
         package = (module or "__main__").partition(".")[0]
-        if _is_installed(package):
+        if is_installed(package):
             self.packages.add(package)
             return False
         self.modules.add(module or "__main__")
@@ -105,7 +123,10 @@ class Fingerprint:
         if isinstance(value, set | frozenset):
             return sorted(map(self._digest, value))
         if isinstance(value, ModuleType):
-            return [value.__name__, self._is_own(value.__name__) and _members(value)]
+            if not self._is_own(value.__name__):
+                return [value.__name__]
+            self.imported[value.__name__] = value
+            return [value.__name__, _members(value)]
         if isinstance(value, type):
             content = self._is_own(value.__module__) and (value.__bases__, _members(value))
             return [value.__qualname__, content or value.__module__]
@@ -118,6 +139,8 @@ class Fingerprint:
             return [value.func]
         if hasattr(type(value), "cache_info"):  # from functools.cache
             return [value.__wrapped__]
+        if type(value).__module__.startswith("numba.") and hasattr(value, "py_func"):
+            return [value.py_func, value.targetoptions]
         if torch is not None and isinstance(value, torch.Tensor):
             return [
                 str(value.dtype),
@@ -125,7 +148,10 @@ class Fingerprint:
                 value.detach().double().numpy(force=True),
             ]
         reduce: Any = cloudpickle.Pickler.dispatch_table.get(type(value))
-        recipe = reduce(value) if reduce else value.__reduce_ex__(4)
+        try:
+            recipe = reduce(value) if reduce else value.__reduce_ex__(4)
+        except (TypeError, ValueError, AttributeError, pickle.PicklingError):  # a lock, a handle
+            return []
         if isinstance(recipe, str):
             return [recipe]
         return [list(part) if isinstance(part, Iterator) else part for part in recipe]
@@ -144,7 +170,13 @@ class Fingerprint:
                 if level or self._is_own(step.argval):
                     with suppress(ImportError):  # the run will tell, if it gets there
                         used.append(__import__(step.argval, scope, None, names, level))
-        return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, used]
+        if {"import_module", "__import__"} & set(function.__code__.co_names):
+            for name in function.__code__.co_consts:
+                if isinstance(name, str) and re.fullmatch(r"\w[\w.]*", name) and self._is_own(name):
+                    with suppress(ImportError):
+                        used.append(import_module(name))
+        defaults = function.__defaults__, function.__kwdefaults__
+        return [function.__code__, defaults, vars(function), cells, used]
 
 
 def _is_filled(cell: Any) -> bool:

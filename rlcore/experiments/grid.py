@@ -1,7 +1,6 @@
 """`experiment`: every agent in every environment with every seed."""
 
 import logging
-import traceback
 from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, suppress
@@ -55,8 +54,9 @@ def experiment(
         episodes: The same, in episodes.
         train: In place of either, a function `(agent, env, seed)` that trains. It may return a
             `History`.
-        score: A function `(agent, env, seed)` that returns a number, or a dict of numbers with the
-            key `"score"`. It gets a new environment, and the run's seed plus 10,000.
+        score: A function `(agent, env, seed)` that returns a number, an `Evaluation`, or a dict
+            of numbers with the key `"score"`. It gets a new environment, and the run's seed plus
+            10,000.
         test_episodes: Without `score`, the score is the mean return of so many greedy episodes,
             by default 100.
         folder: Keeps each finished run, so that it is never made twice. `None` keeps nothing.
@@ -74,9 +74,8 @@ def experiment(
         raise ValueError("give workers (local processes) or client, not both")
     if client is not None and not hasattr(client, "get_executor"):
         raise TypeError(f"client must be a distributed.Client, not {client!r}")
-    for name, function in (("train", train), ("score", score)):
-        if function is not None and not callable(function):
-            raise TypeError(f"{name} must be a function of (agent, env, seed), not {function!r}")
+    arguments.check_hook("train", train)
+    arguments.check_hook("score", score)
     workers = workers if workers is None else checks.integer("workers", workers)
     test_episodes = 100 if test_episodes is None else checks.integer("test_episodes", test_episodes)
     unit, given = ("steps", steps) if episodes is None else ("episodes", episodes)
@@ -147,8 +146,8 @@ def _outcomes(
             for future in wait(pending, 1, FIRST_COMPLETED).done:
                 try:
                     outcome = future.result()
-                except Exception:  # its process died
-                    outcome = {"error": traceback.format_exc().rstrip()}
+                except Exception as error:
+                    outcome = {"error": f"{error}\nIts process died ({type(error).__name__})"}
                 failed += "error" in outcome
                 yield pending.pop(future), outcome
     finally:

@@ -4,6 +4,7 @@ import math
 import pickle
 import platform
 import random
+import re
 import sys
 import threading
 import traceback
@@ -11,8 +12,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from importlib import metadata
+from importlib import import_module, metadata
 from time import process_time
+from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
@@ -23,7 +25,7 @@ from gymnasium.vector import VectorEnv
 from rlcore import checks
 from rlcore.agents.common import BuiltInAgent
 from rlcore.protocol import State
-from rlcore.running import History, evaluate
+from rlcore.running import Evaluation, History, evaluate
 from rlcore.running.environment import check_pair, describe_env, spaces_of
 from rlcore.running.training import make_run
 from rlcore.running.vector import training_in
@@ -31,6 +33,7 @@ from rlcore.source import source_digest
 
 SCORING_SEED = 10_000
 _ALWAYS_RECORDED = ("rlcore", "gymnasium", "numba", "numpy", "torch")
+_COLUMNS = ("agent", "env", "seed", "steps", "episodes", "seconds", "error")
 _GLOBALS_IN_USE = threading.Lock()  # a Dask worker may have several threads
 _distributions = cache(metadata.packages_distributions)
 
@@ -59,6 +62,19 @@ def _own_globals(seed: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _entered(table: dict[str, Any], entries: dict[str, Any]) -> Iterator[None]:
+    """Lend a global table some entries. Unlike `mock.patch.dict`, keep those added meanwhile."""
+    before = {name: table[name] for name in entries.keys() & table.keys()}
+    table.update(entries)
+    try:
+        yield
+    finally:
+        for name in entries:
+            table.pop(name, None)
+        table.update(before)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """Trains an agent, and scores it at each of the `lengths`, which count the `unit`."""
@@ -72,17 +88,24 @@ class Job:
     test_episodes: int
     specs: dict[str, EnvSpec] = field(default_factory=dict)
     packages: set[str] = field(default_factory=set)
+    modules: dict[str, ModuleType] = field(default_factory=dict)
 
     def run(self, seed: int) -> State:
         """Return the fields of a `Run`."""
-        gym.registry.update(self.specs)
+        for spec in self.specs.values():
+            if isinstance(spec.entry_point, str):  # first, as a package may register the same ids
+                import_module(re.split("[.:]", spec.entry_point)[0])
+        with _entered(gym.registry, self.specs), _entered(sys.modules, self.modules):
+            return self._build_and_run(seed)
+
+    def _build_and_run(self, seed: int) -> State:
         had_torch = "torch" in sys.modules
         with _own_globals(seed), closing(self._new_env()) as env, training_in(env):
             agent = self.make_agent(*spaces_of(env), seed=seed)
             check_pair(agent, env)
             if had_torch or "torch" not in sys.modules:
                 return self._train_and_score(agent, env, seed)
-        return self.run(seed)  # a factory has only just imported torch, which was not seeded
+        return self._build_and_run(seed)  # a factory has just imported torch, which was not seeded
 
     def _new_env(self) -> Any:
         env = self.make_env()
@@ -127,10 +150,14 @@ class Job:
             if self.score is None:
                 return {"score": evaluate(agent, env, episodes=self.test_episodes, seed=seed).mean}
             answer = self.score(agent, env, seed)
+        answer = answer.mean if isinstance(answer, Evaluation) else answer
         figures = answer if isinstance(answer, Mapping) else {"score": answer}
         if "score" not in figures:
             raise ValueError('score must return a number, or a dict of them with the key "score"')
-        return {name: checks.number(f"score's {name!r}", value) for name, value in figures.items()}
+        return {
+            f"score.{name}" if name in _COLUMNS else name: checks.number(f"the {name}", value)
+            for name, value in figures.items()
+        }
 
 
 def carry_out(job: bytes, seed: int) -> State:

@@ -4,41 +4,75 @@ import io
 import marshal
 import pickle
 import sys
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
-from types import CodeType
+from functools import cached_property, lru_cache
+from pathlib import Path
+from types import CodeType, MethodType, ModuleType
 from typing import Any
 
 import cloudpickle
 
-from rlcore.experiments.fingerprint import Fingerprint
+from rlcore.experiments.fingerprint import Fingerprint, is_installed
 from rlcore.experiments.job import Job, versions
+
+_UNPICKLABLE = (TypeError, ValueError, AttributeError, pickle.PicklingError)
+
+
+def _is_library(value: Any) -> bool:
+    return is_installed((value.__module__ or "__main__").partition(".")[0])
+
+
+def _cached(function: Any, keywords: dict[str, Any]) -> Any:
+    return lru_cache(**keywords)(function)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        """Keep the name of each function's file, which cloudpickle drops, for tracebacks."""
-        if isinstance(value, CodeType):
+        if isinstance(value, CodeType):  # cloudpickle drops the file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(value),)
+        if (
+            isinstance(value, MethodType)
+            and isinstance(value.__self__, type)
+            and _is_library(value)
+        ):
+            return getattr, (value.__self__, value.__name__)  # and not a copy with its own globals
+        if isinstance(value, cached_property):
+            return cached_property, (value.func,), {"attrname": value.attrname}
+        if hasattr(type(value), "cache_info") and not _is_library(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
+
+
+def _dumps(job: Job, by_value: Iterable[ModuleType]) -> bytes:
+    with ExitStack() as registered, io.BytesIO() as file:
+        for module in by_value:
+            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                registered.callback(cloudpickle.unregister_pickle_by_value, module)
+        _Pickler(file).dump(job)
+        return file.getvalue()
 
 
 def pack(job: Job, description: str) -> tuple[str, bytes]:
     """Return a name that changes whenever the job's results might, and the job as bytes."""
-    try:
-        found = Fingerprint(job)
-        name = Fingerprint((found.digest, versions(found.packages))).digest[:32]
-        # By value, a worker runs the very code and values that the name stands for.
-        with ExitStack() as registered:
-            for module in found.modules - cloudpickle.list_registry_pickle_by_value():
-                if str(getattr(sys.modules.get(module), "__file__", "")).endswith(".py"):
-                    cloudpickle.register_pickle_by_value(sys.modules[module])
-                    registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[module])
-            file = io.BytesIO()
-            _Pickler(file).dump(replace(job, specs=found.specs, packages=found.packages))
-            return name, file.getvalue()
-    except (TypeError, pickle.PicklingError) as error:
-        raise TypeError(
-            f"{description} can't be sent to a worker: {error}. Create that object inside the "
-            "function that uses it"
-        ) from error
+    found = Fingerprint(job)
+    job = replace(job, specs=found.specs, packages=found.packages)
+    names = sorted(found.modules & sys.modules.keys() - {"__main__"})
+    files = {sys.modules[name]: getattr(sys.modules[name], "__file__", None) for name in names}
+    in_python = [module for module, file in files.items() if file is None or file.endswith(".py")]
+    try:  # by value, a worker runs the very code and values that the name stands for
+        imported = {name: module for name, module in found.imported.items() if module in in_python}
+        packed = _dumps(replace(job, modules=imported), in_python)
+    except _UNPICKLABLE:  # some module holds a lock or a handle, so a worker must import it anew
+        in_python = []
+        try:
+            packed = _dumps(job, ())
+        except _UNPICKLABLE as error:
+            raise TypeError(
+                f"{description} can't be sent to a worker: {error}. Create that object inside the "
+                "function that uses it, or in a module that the worker can import"
+            ) from error
+    read = [Path(file).read_bytes() for m, file in files.items() if file and m not in in_python]
+    return Fingerprint((found.digest, read, versions(found.packages))).digest[:32], packed

@@ -1,8 +1,11 @@
 """A DQN's greedy policy as an ONNX model."""
 
 import copy
+import logging
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,19 @@ from rlcore.agents.deep.dqn import DQN
 from rlcore.extras import needs
 from rlcore.protocol import FilePath
 from rlcore.writing import replacing
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own internals, and of torchvision not being installed."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
 
 
 def export_onnx(agent: DQN, path: FilePath, *, mask: bool = False) -> None:
@@ -38,7 +54,7 @@ def export_onnx(agent: DQN, path: FilePath, *, mask: bool = False) -> None:
     if checks.flag("mask", mask):
         names, inputs = [*names, "mask"], [*inputs, np.ones((3, agent._reader.actions.n), bool)]
     batch = torch.export.Dim("batch")
-    with warnings.catch_warnings(action="ignore"):  # about torch's own internals
+    with _quietly():
         program = torch.onnx.export(
             Policy(twin).eval(),
             (list(map(torch.from_numpy, inputs)),),

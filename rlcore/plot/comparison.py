@@ -30,15 +30,18 @@ def compare(
             xlabel="final scores, and their interquartile mean", ylim=(len(agents) - 0.5, -0.5)
         )
         scores.set_yticks(range(len(agents)), map(plain, agents))
+        lines = {}
         for agent, (histories, finals, (middle, low, high)) in entries.items():
             row = agents.index(agent)
             colour = f"C{row}"
             if histories:
-                draw_seeds(curves, histories, window, "step", colour)
+                lines[plain(agent)] = draw_seeds(curves, histories, window, "step", colour)
             if np.isfinite(low):
                 scores.barh(row, high - low, 0.6, low, color=colour, alpha=0.3)
             scores.plot(finals, [row] * len(finals), ".", color=colour)
             scores.plot([middle] * 2, [row - 0.3, row + 0.3], color=colour)
+        if lines:
+            curves.legend(lines.values(), lines.keys(), fontsize="small")
         scores.use_sticky_edges = False
         for axes in (curves, scores):
             axes.grid(alpha=0.3)

@@ -1,5 +1,6 @@
 """Replay buffers to use on their own."""
 
+import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,11 +8,12 @@ import numpy as np
 from gymnasium import Space
 
 from rlcore import checks
-from rlcore.protocol import Array
+from rlcore.protocol import Array, State
 from rlcore.replay.kernels import ACTION, DISCOUNT, NEXT, NOW, REWARD
 from rlcore.replay.priorities import Priorities, Prioritized
 from rlcore.replay.ring import Ring, no_open_steps
 from rlcore.schedules import Setting, current
+from rlcore.spaces import describe_space
 from rlcore.spaces.leaves import numeric
 from rlcore.transitions import Reader, Trajectory
 
@@ -94,6 +96,31 @@ class ReplayBuffer:
         self._ring.draw(slots)
         return self._batch(slots)
 
+    def state_dict(self) -> State:
+        """Return a copy of the whole state, for your own agent's checkpoint."""
+        trajectory = {"pending": self._trajectory.pending, "last_obs": self._trajectory.last_obs}
+        state = {"ring": self._ring.state_dict(True), "episodes": self._episodes, **trajectory}
+        return {"settings": self._describe(), **copy.deepcopy(state)}
+
+    def load_state_dict(self, state: State) -> None:
+        """Continue from the state of a buffer with the same spaces and settings."""
+        checks.same(state["settings"], self._describe(), "")
+        self._ring.load_state_dict(state["ring"])
+        pending = checks.array("pending", state["pending"], self._trajectory.pending.shape)
+        self._trajectory = Trajectory(pending.astype(np.int64), state["last_obs"])
+        self._episodes = state["episodes"]
+
+    def _describe(self) -> State:
+        reader, n_step = self._reader, self._trajectory.pending.size + 1
+        return {
+            "kind": type(self).__name__,
+            "observation_space": describe_space(reader.observations.space),
+            "action_space": describe_space(reader.actions.space),
+            "capacity": self._ring.capacity,
+            "n_step": n_step,
+            "gamma": reader.gamma,
+        }
+
     def _room_for(self, batch_size: int) -> Array:
         batch_size = checks.integer("batch_size", batch_size)
         if not self._ring:
@@ -155,6 +182,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     def update_priorities(self, index: Any, errors: Any) -> None:
         """Give transitions the priorities of their errors. Those overwritten since are skipped."""
         steps, ring = numeric(index, "index"), self._ring
+        errors = errors.numpy(force=True) if hasattr(errors, "requires_grad") else errors
         errors = checks.finite_array("errors", numeric(errors, "errors"), steps.shape)
         if steps.size and (
             steps.dtype.kind not in "iu" or not 0 <= steps.min() <= steps.max() < ring.added
@@ -163,3 +191,13 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         steps = steps.astype(np.int64)
         stored = steps >= ring.added - ring.capacity
         self._priorities.update(steps[stored] % ring.capacity, errors[stored].astype(np.float64))
+
+    def state_dict(self) -> State:
+        """Return a copy of the whole state, for your own agent's checkpoint."""
+        priorities = copy.deepcopy(self._priorities.state_dict(True))
+        return {**super().state_dict(), "priorities": priorities}
+
+    def load_state_dict(self, state: State) -> None:
+        """Continue from the state of a buffer with the same spaces and settings."""
+        super().load_state_dict(state)
+        self._priorities.load_state_dict(state["priorities"])

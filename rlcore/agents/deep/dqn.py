@@ -182,8 +182,8 @@ class DQN(BuiltInAgent):
     def return_distribution(self, obs: Any) -> tuple[Array, Array]:
         """Return `(returns, probabilities)`, each with a row for each action.
 
-        The returns are in the reward's own units, and each row's mean is its `q_values`. It needs
-        an agent with a `distribution`.
+        The returns rise, in the reward's own units, and each row's mean is its `q_values`. It
+        needs an agent with a `distribution`.
         """
         if self._settings.distribution is None:
             raise ValueError('this agent learns only means; build it with distribution="quantile"')
@@ -192,7 +192,7 @@ class DQN(BuiltInAgent):
         returns, probabilities = (part[0].astype(np.float64) for part in parts)
         returns /= self._scaling.reward_scale
         narrowing = self._q_values(state, None) - (returns * probabilities).sum(-1)
-        return returns + narrowing[:, None], probabilities
+        return np.sort(returns) + narrowing[:, None], probabilities  # learnt quantiles may cross
 
     def observe(
         self,

@@ -101,6 +101,6 @@ def resolve(
 
 def _for_images(preset: Settings, images: list[Image]) -> Settings:
     changes = FOR_LARGE_IMAGES if any(map(is_large, images)) else FOR_SMALL_IMAGES
-    if preset is not DEFAULT:
+    if preset != DEFAULT:
         changes = {"hidden": changes["hidden"]}
     return replace(preset, convolutions=tuple(map(plan_convolutions, images)), **changes)
