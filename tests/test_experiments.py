@@ -287,7 +287,8 @@ def test_a_cluster_without_our_files_survives_the_loss_of_a_worker(tmp_path, mon
         home.mkdir()
         (home / "lakes.py").write_text(
             "import time, gymnasium\n"
-            "def lake():\n    import lakes\n    time.sleep(0.15)\n    return gymnasium.make('FrozenLake-v1')"
+            "def lake():\n    import lakes\n    time.sleep(0.15)\n"
+            "    return gymnasium.make('FrozenLake-v1')"
         )
         monkeypatch.syspath_prepend(home)
         monkeypatch.chdir(home)

@@ -52,7 +52,8 @@ def test_a_batch_learns_as_separate_streams_would(mode, name):
             self.act, self.observe, self.stream = agent.act, agent.observe, agent.stream
 
     # Updates come between a batch's transitions, so only what is stored first can be compared.
-    keywords = {"learning_starts": 10**6, "n_step": 3} if "dqn" in name or "classic" in name else {}
+    storing = {"learning_starts": 10**6, "n_step": 3, "noisy": False}  # a batch shares its noise
+    keywords = storing if "dqn" in name or "classic" in name else {}
     agents = [AGENTS[name](Walk.observation_space, Walk.action_space, **keywords) for _ in range(2)]
     train(agents[0], walks(mode, masked=True), steps=100)
     train(Unbatched(agents[1]), walks(mode, masked=True), steps=100)

@@ -38,8 +38,8 @@ AGENTS = {
     "dqn_torch": dqn(backend="torch"),
     "classic": dqn(rlcore.DQN.classic, target_every=25),
     "classic_torch": dqn(rlcore.DQN.classic, target_every=25, backend="torch"),
-    "three_parts": dqn(double=True, dueling=True, prioritized=True),
-    "rainbow": dqn(rlcore.DQN.rainbow),
+    "dqn_three_parts": dqn(double=True, dueling=True, prioritized=True),
+    "dqn_rainbow": dqn(rlcore.DQN.rainbow, learning_rate=0.02),
 }
 
 
