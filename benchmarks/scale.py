@@ -3,6 +3,7 @@
 Each measurement has a process of its own. Keep the machine quiet.
 """
 
+import argparse
 import resource
 import tempfile
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import psutil
-from common import save_results
+from common import load_results, save_results
 
 import rlcore
 
@@ -176,7 +177,9 @@ def under_a_cap() -> dict[str, Any]:
 
 
 def main() -> None:
-    context, records = get_context("spawn"), {}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="run only these functions, such as atari_replay")
+    context, records, names = get_context("spawn"), {}, parser.parse_args().names
     with (
         ProcessPoolExecutor(2, context, max_tasks_per_child=1) as pool,
         context.Manager() as manager,
@@ -190,8 +193,9 @@ def main() -> None:
             atari_replay,
             parallel_experiment,
         ):
-            records |= pool.submit(measure).result()
-        for backend in ("fused", "torch"):
+            if measure.__name__ in names or not names:
+                records |= pool.submit(measure).result()
+        for backend in ("fused", "torch") if "sharing" in names or not names else ():
             alone, together = (
                 max(pool.map(sharing, [backend] * count, [manager.Barrier(count)] * count))
                 for count in (1, 2)
@@ -202,7 +206,7 @@ def main() -> None:
     records = {name: np.round(value, 2).tolist() for name, value in records.items()}
     for name, value in records.items():
         print(f"{name}: {value}")
-    save_results("scale", records)
+    save_results("scale", load_results("scale") | records)
 
 
 if __name__ == "__main__":

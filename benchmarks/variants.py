@@ -38,7 +38,7 @@ TABLES = {
     "Dyna, 10 backups": partial(QTable, planning_steps=10),
 }
 EPISODES = {"FrozenLake-v1": 3000, "Taxi-v4": 500}
-STEPS = {"CartPole-v1": 20_000, "LunarLander-v3": 100_000}
+STEPS = {"CartPole-v1": 20_000, "LunarLander-v3": 80_000}
 GAMES = {name: f"MinAtar/{name}-v1" for name in ("Breakout", "SpaceInvaders")}
 PLAYERS = {"rlcore": DQN, "Stable-Baselines3": partial(Peer, **MINATAR)}
 GAME_SECONDS = 300
@@ -70,7 +70,15 @@ def grids(first: int) -> list[Grid]:
             episodes=EPISODES,
             score=score,
         ),
-        Grid("parts/{agent}/{env}/{seed}", VARIANTS, envs, seeds, final, steps=STEPS),
+        Grid(
+            "parts/{agent}/{env}/{seed}",
+            VARIANTS,
+            envs,
+            seeds,
+            final,
+            steps=STEPS,
+            test_episodes=50,
+        ),
         Grid(
             "minatar/{agent}/{env}/{seed}",
             PLAYERS,

@@ -271,7 +271,8 @@ class DQN(BuiltInAgent):
             )
         learning_rate = current(settings.learning_rate, self._steps, self._episodes)
         rates = (learning_rate, settings.target_rate, average_rate)
-        self._sampler.draw(self._scaling.silent_steps, self._steps, self._episodes)
+        silent = self._scaling.silent_steps if settings.longest_silence else 0
+        self._sampler.draw(silent, self._steps, self._episodes)
         loss, value = self._sampler.teach(learner, rates)
         if self._tally is not None:
             self._tally.add(loss, value / self._scaling.reward_scale)

@@ -20,7 +20,7 @@ class Sampler:
 
     def draw(self, silent: int, steps: int, episodes: int) -> None:
         """Choose a batch. The first reward came after `silent` steps."""
-        self._ring.draw(self._slots, self._oldest_step(silent))
+        self._ring.draw(self._slots, silent and self._oldest_step(silent))
 
     def teach(self, learner: Learner, rates: Rates) -> tuple[float, float]:
         """Update the learner from the batch, and return its loss and mean value."""
@@ -32,7 +32,7 @@ class Sampler:
 
         If rewards only began late, those steps would contradict all later ones for ever.
         """
-        if not 0 < self._settings.longest_silence < silent:
+        if silent <= self._settings.longest_silence:
             return 0
         return max(0, min(silent - self._settings.n_step, self._ring.added - silent))
 

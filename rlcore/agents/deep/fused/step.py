@@ -146,7 +146,9 @@ def update(
     for sample in range(stale):
         slot, first = picks[sample] // 2, result + _place(work, sample, 0)
         chosen = np.float64(item(work, first + choices[sample] * LANES))
-        outcomes[slot, MEMO] = chosen + advantage * (_highest(work, first, actions) - chosen)
+        if advantage:
+            chosen += advantage * (_highest(work, first, actions) - chosen)
+        outcomes[slot, MEMO] = chosen
         outcomes[slot, MEMO_STAMP] = target_stamp
 
     targets, values = np.empty(count), 0.0
