@@ -25,7 +25,9 @@ def main():
     parser.add_argument("--game", default="Pong", help="as in ALE/Pong-v5")
     parser.add_argument("--rainbow", action="store_true", help="use DQN.rainbow")
     parser.add_argument("--steps", type=int, default=2_000_000)
-    parser.add_argument("--buffer_size", type=int, default=1_000_000, help="7.4 GB for a million")
+    parser.add_argument(
+        "--buffer_size", type=int, default=1_000_000, help="a million take under 8 GB"
+    )
     parser.add_argument("--test_episodes", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", type=Path, help="the folder for the checkpoint, log and film")

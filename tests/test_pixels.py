@@ -143,7 +143,7 @@ def test_each_frame_of_a_stack_is_stored_once_in_bounded_memory(copies):
     train(agent, env, steps=500)
     assert 500 < frames_held(agent._replay) <= 500 + agent.episodes + copies
     train(agent, env, steps=3000, seed=9)
-    assert agent._replay.state_dict(True)["images"][0]["room"] < 1.25 * 600
+    assert agent._replay.state_dict(True)["images"][0]["room"] < 1.17 * 600
 
 
 def test_an_image_beside_floats_keeps_its_type():

@@ -100,8 +100,10 @@ class _Pool:
         ):
             words, hashes = self._words, np.zeros(room, np.uint64)
             table = np.zeros(2 * room, np.int32)
-            if room != len(words):
-                words = np.zeros((room, words.shape[1]), np.uint64)
+            if room >= len(
+                words
+            ):  # unused pages cost nothing, and save a copy if it grows a little
+                words = np.zeros((room + room // 8 + 1, words.shape[1]), np.uint64)
                 words[: len(alive)] = self._words[: len(alive)]
         hashes[: len(alive)] = self._hashes[: len(alive)] * alive
         _index(words, hashes, table, np.flatnonzero(alive))
@@ -121,13 +123,13 @@ class _Pool:
         return numbers.reshape(count, frames)
 
     def _sweep(self, stored: Array, needed: int) -> None:
-        room = len(self._words)
+        room = len(self._hashes)
         alive = np.zeros(room, bool)
         alive[stored.astype(np.int32)] = True
         living = np.count_nonzero(alive)
         if room - living < needed + room * _SPARE / 2:
             when_full = living * self._capacity / max(len(stored), 1)
-            room = int(max(when_full * (1 + 2 * _SPARE), room * 1.125)) + needed
+            room = max(int(when_full * (1 + _SPARE)) + needed, room)
         self._rebuild(alive, room)
 
     def _by_frame(self, pixels: Array) -> Array:
@@ -146,7 +148,7 @@ class _Pool:
         """Return a view of the frames up to the last one in use."""
         used = self._hashes.nonzero()[0].max(initial=-1) + 1 if with_rows else 0
         frames = self._words[:used].view(self.image.leaf.dtype)
-        return {"room": len(self._words), "alive": self._hashes[:used] != 0, "frames": frames}
+        return {"room": len(self._hashes), "alive": self._hashes[:used] != 0, "frames": frames}
 
     def load_state_dict(self, state: State, stored: Array) -> None:
         """Invert `state_dict`."""
@@ -157,8 +159,7 @@ class _Pool:
         shape = (used, self._words.shape[1] * 8 // dtype.itemsize)
         frames = np.ascontiguousarray(checks.array("frames", state["frames"], shape), dtype)
         room = checks.integer("room", state["room"], max(used, 1))
-        self._words = frames.view(np.uint64).copy() if used == room else frames.view(np.uint64)
-        self._hashes = np.zeros(used, np.uint64)
+        self._words, self._hashes = frames.view(np.uint64), np.zeros(used, np.uint64)
         self._rebuild(alive, room)
 
 
