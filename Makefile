@@ -15,7 +15,7 @@ test: $(VENV)/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
 	$(BIN)/sphinx-build -q -W --keep-going docs build/docs
 
 benchmarks: $(VENV)/has-benchmarks

@@ -46,7 +46,8 @@ def score(agent: rlcore.Agent, env: Env, seed: int, episodes: int = 100) -> floa
         return value_error(agent, env.unit)
     if not hasattr(env.unwrapped, "P"):
         return rlcore.evaluate(agent, env, episodes=episodes, seed=seed).mean
-    policy = [agent.act(state, greedy=True) for state in range(len(env.unwrapped.P))]
+    mask_of = getattr(env.unwrapped, "action_mask", lambda state: None)  # as train finds it in info
+    policy = [agent.act(s, greedy=True, mask=mask_of(s)) for s in range(len(env.unwrapped.P))]
     return _exact_return(env, partial(planning.evaluate_policy, policy=policy))
 
 
