@@ -36,7 +36,7 @@ def try_install(requirement: str, folder: Path, has_cache: bool) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
-        scratch, url = Path(name), f"git+{ROOT.as_uri()}"
+        scratch, url = Path(name), f"git+file://localhost{ROOT}"  # older pips need the host
         build = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", scratch, url]
         subprocess.run(build, check=True)
         (wheel,) = scratch.glob("*.whl")
