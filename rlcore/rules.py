@@ -172,4 +172,5 @@ def factorised_noise(normal: Any) -> Any:
 
     From Fortunato et al. 2018.
     """
-    return _library(normal).copysign(abs(normal) ** 0.5, normal)
+    library = _library(normal)
+    return library.copysign(library.sqrt(abs(normal)), normal)

@@ -182,10 +182,11 @@ def test_a_noisy_layer_is_the_papers():
     layer, inputs = NoisyLinear(3, 2), torch.randn(4, 3)
     layer.add_noise()
     torch.manual_seed(0)
-    before, after = rules.factorised_noise(torch.randn(5)).split([3, 2])
-    weight = layer.weight + 0.5 / 3**0.5 * torch.outer(after, before)
+    before, after = rules.factorised_noise(torch.randn(4, 5)).split([3, 2], 1)
+    weights = layer.weight + 0.5 / 3**0.5 * after[:, :, None] * before[:, None, :]
+    expected = (weights @ inputs[:, :, None])[:, :, 0] + layer.bias + 0.5 / 3**0.5 * after
     torch.manual_seed(0)
-    torch.testing.assert_close(layer(inputs), inputs @ weight.T + layer.bias + 0.5 / 3**0.5 * after)
+    torch.testing.assert_close(layer(inputs), expected)
     torch.testing.assert_close(layer.eval()(inputs), inputs @ layer.weight.T + layer.bias)
 
 

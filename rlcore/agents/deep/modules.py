@@ -48,8 +48,9 @@ class NoisyLinear(nn.Linear):
         if not self.training:
             return plain
         sizes = self.in_features, self.out_features
-        normal = torch.randn(sum(sizes), dtype=input.dtype, device=input.device)
-        before, after = rules.factorised_noise(normal).split(sizes)
+        # Noise shared by a batch would not average out, and would drown the gradient.
+        normal = torch.randn(*input.shape[:-1], sum(sizes), dtype=input.dtype, device=input.device)
+        before, after = rules.factorised_noise(normal).split(sizes, -1)
         noise = nn.functional.linear(input * before, self.weight_noise, self.bias_noise)
         return torch.addcmul(plain, noise, after)
 
