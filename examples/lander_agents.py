@@ -119,5 +119,5 @@ RECIPES = {
     ("dqn", "best"): (best_dqn, {"steps": 800_000}),
     ("dqn", "published"): (published_dqn, {"episodes": HIGH_EPSILON_EPISODES + 875}),
     ("table", "best"): (best_table, {"steps": TILE_STEPS}),
-    ("table", "published"): (published_table, {"episodes": 200_000}),
+    ("table", "published"): (published_table, {"episodes": 206_000}),
 }
