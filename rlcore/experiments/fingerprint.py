@@ -23,6 +23,7 @@ import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, get_env_id, load_env_creator
 
+UNPICKLABLE = (TypeError, ValueError, AttributeError, pickle.PicklingError)
 _PLAIN = (type(None), bool, int, float, complex, str)
 
 
@@ -150,7 +151,7 @@ class Fingerprint:
         reduce: Any = cloudpickle.Pickler.dispatch_table.get(type(value))
         try:
             recipe = reduce(value) if reduce else value.__reduce_ex__(4)
-        except (TypeError, ValueError, AttributeError, pickle.PicklingError):  # a lock, a handle
+        except UNPICKLABLE:  # a lock, a handle
             return []
         if isinstance(recipe, str):
             return [recipe]

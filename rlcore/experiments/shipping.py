@@ -2,7 +2,6 @@
 
 import io
 import marshal
-import pickle
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -14,10 +13,8 @@ from typing import Any
 
 import cloudpickle
 
-from rlcore.experiments.fingerprint import Fingerprint, is_installed
+from rlcore.experiments.fingerprint import UNPICKLABLE, Fingerprint, is_installed
 from rlcore.experiments.job import Job, versions
-
-_UNPICKLABLE = (TypeError, ValueError, AttributeError, pickle.PicklingError)
 
 
 def _is_library(value: Any) -> bool:
@@ -65,11 +62,11 @@ def pack(job: Job, description: str) -> tuple[str, bytes]:
     try:  # by value, a worker runs the very code and values that the name stands for
         imported = {name: module for name, module in found.imported.items() if module in in_python}
         packed = _dumps(replace(job, modules=imported), in_python)
-    except _UNPICKLABLE:  # some module holds a lock or a handle, so a worker must import it anew
+    except UNPICKLABLE:  # some module holds a lock or a handle, so a worker must import it anew
         in_python = []
         try:
             packed = _dumps(job, ())
-        except _UNPICKLABLE as error:
+        except UNPICKLABLE as error:
             raise TypeError(
                 f"{description} can't be sent to a worker: {error}. Create that object inside the "
                 "function that uses it, or in a module that the worker can import"
