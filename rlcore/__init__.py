@@ -13,8 +13,8 @@ from rlcore.schedules import ExponentialSchedule, InverseSchedule, LinearSchedul
 
 if TYPE_CHECKING:
     from rlcore import plot as plot
-    from rlcore.agents.deep.distributions import Categorical, Quantile
     from rlcore.agents.deep.dqn import DQN
+    from rlcore.agents.deep.heads.settings import Categorical, Quantile
     from rlcore.experiments import Estimate, Results, Run, experiment
     from rlcore.files.export import export_onnx
     from rlcore.replay import Batch, Prioritized, PrioritizedReplayBuffer, ReplayBuffer
@@ -57,7 +57,7 @@ _LAZY = {
     "DQN": "agents.deep.dqn",
     "export_onnx": "files.export",
     **dict.fromkeys(("Estimate", "Results", "Run", "experiment"), "experiments"),
-    **dict.fromkeys(("Categorical", "Quantile"), "agents.deep.distributions"),
+    **dict.fromkeys(("Categorical", "Quantile"), "agents.deep.heads.settings"),
     **dict.fromkeys(("Batch", "Prioritized", "PrioritizedReplayBuffer", "ReplayBuffer"), "replay"),
 }
 

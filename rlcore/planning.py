@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlcore import checks, rules
+from rlcore import rules
 from rlcore.protocol import Array
+from rlcore.support import checks
 
 __all__ = ["bellman_backup", "evaluate_policy", "value_iteration"]
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rlcore import checks
 from rlcore.protocol import Array, State
+from rlcore.support import checks
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class LinearSchedule(_Span):
             return self.end
         return self.start + (self.end - self.start) * t / self.duration
 
-    def _each(self, t: Array) -> Array:
+    def each(self, t: Array) -> Array:
         return np.asarray(np.interp(t, (0, self.duration), (self.start, self.end)))
 
 
@@ -68,7 +68,7 @@ class ExponentialSchedule(_Span):
         value: float = self.start * self.decay**t
         return value if value > self.end else self.end
 
-    def _each(self, t: Array) -> Array:
+    def each(self, t: Array) -> Array:
         return np.maximum(self.start * self.decay**t, self.end)
 
 
@@ -93,7 +93,7 @@ class InverseSchedule(_Span):
         value: float = self.start * (self.scale / (self.scale + t)) ** self.power
         return value if value > self.end else self.end
 
-    def _each(self, t: Array) -> Array:
+    def each(self, t: Array) -> Array:
         return np.maximum(self.start * (self.scale / (self.scale + t)) ** self.power, self.end)
 
 

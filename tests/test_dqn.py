@@ -56,12 +56,12 @@ def test_the_learners_agree_in_loss_and_weights(settings, masked):
         for agent in agents:
             agent._update()
             if update == 2:
-                agent._learner.copy_to_target()
+                agent.learner.copy_to_target()
             train(agent, Walk(masked=masked), steps=3, seed=update)
         assert tallies[0].loss == pytest.approx(tallies[1].loss, rel=1e-3, abs=1e-6)
         assert tallies[0].value == pytest.approx(tallies[1].value, rel=1e-3, abs=1e-4)
         np.testing.assert_allclose(*(a._sampler.errors for a in agents), rtol=1e-3, atol=1e-4)
-    fused, twin = (agent._learner.state_dict() for agent in agents)
+    fused, twin = (agent.learner.state_dict() for agent in agents)
     assert fused.pop("updates") == twin.pop("updates") == 6
     assert fused.keys() == twin.keys()
     for part in fused:
@@ -95,7 +95,7 @@ def test_the_loss_is_the_rules(backend, masked, double, dueling, weighted, advan
     misses = (agent.network(obs)[taken] - target).detach().numpy()
     weights, errors = np.linspace(0, 1, 40 * weighted), np.empty(40 * weighted)
     expected = (rules.huber_loss(misses, threshold) * (weights if weighted else 1)).mean()
-    loss, _ = agent._learner.update(rows, np.arange(40), weights, errors, (0.0, 0.0, 0.0))
+    loss, _ = agent.learner.update(rows, np.arange(40), weights, errors, (0.0, 0.0, 0.0))
     assert loss == pytest.approx(expected, rel=1e-4)
     assert errors == pytest.approx(misses[: len(errors)], abs=1e-5)
 
@@ -167,7 +167,7 @@ def test_it_explores_until_the_first_reward_and_then_learns_it(prioritized, tmp_
         agent.observe(0, step % 2, 1e-6 * (step % 2), 0, True, False)
     assert agent.q_values(0) == pytest.approx([0, 1e-6], abs=3e-8)
     rlcore.save(agent, tmp_path / "player", replay=False)
-    assert rlcore.load(tmp_path / "player")._scaling.silent_steps == 0  # none are left to retire
+    assert rlcore.load(tmp_path / "player").scaling.silent_steps == 0  # none are left to retire
 
 
 @backends
@@ -175,12 +175,12 @@ def test_the_target_is_copied_on_its_own_period(backend):
     agent = dqn(DQN.classic, backend=backend, train_every=3, target_every=7)(*SPACES)
     copied_at = []
     for step in range(1, 43):
-        before = copy.deepcopy(agent._learner.state_dict()["target"])
+        before = copy.deepcopy(agent.learner.state_dict()["target"])
         agent.observe(HERE, 0, 1.0, HERE, True, False)
-        if not same_state(before, agent._learner.state_dict()["target"]):
+        if not same_state(before, agent.learner.state_dict()["target"]):
             copied_at.append(step)
     assert copied_at == [21, 28, 35, 42]
-    assert agent._learner.updates == 8
+    assert agent.learner.updates == 8
 
 
 @backends
@@ -202,10 +202,10 @@ def test_divergence_is_an_error_before_weights_are_spoilt(backend):
     agent = dqn(DQN.classic, backend=backend, learning_rate=1e18)(*SPACES)
     for _ in range(20):
         agent.observe(HERE, 0, 1.0, HERE, True, False)
-    before = copy.deepcopy(agent._learner.state_dict())
+    before = copy.deepcopy(agent.learner.state_dict())
     with pytest.raises(ValueError, match="loss is not finite"):
         agent.observe(HERE, 0, 1.0, HERE, True, False)
-    assert same_state(agent._learner.state_dict(), before)
+    assert same_state(agent.learner.state_dict(), before)
 
 
 def noisy_network():
@@ -229,7 +229,7 @@ def test_dropout_and_batch_norm(make, tmp_path):
         assert (torch.get_rng_state() == generator).all()
         agents.append(agent)
     assert same_state(*agents)
-    state = agent._learner.state_dict()
+    state = agent.learner.state_dict()
     assert state["online"]["1.running_mean"].any()
     assert same_state(state["online"], state["target"])
     assert (agent.q_values(HERE) == agent.q_values(HERE)).all()

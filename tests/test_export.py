@@ -53,7 +53,7 @@ def test_onnxruntime_gives_the_agents_values_and_actions(make, space, actions, n
     for count in (1, 7):
         each = [space.sample() for _ in range(count)]
         masks = generator.permuted([[False, True, True, False]] * count, axis=1)
-        inputs = [*agent._reader.observations.parts(stack(space, each)), masks]
+        inputs = [*agent.reader.observations.parts(stack(space, each)), masks]
         values, chosen = session.run(["q_values", "action"], dict(zip(names, inputs, strict=False)))
         for obs, mask, row, action in zip(each, masks, values, chosen, strict=True):
             mask = mask if masked else None

@@ -80,7 +80,7 @@ def test_what_is_no_image_and_the_fused_backend_get_a_multilayer_network():
     agents = [dqn(backend="fused")(space, TWO) for space in (pixels(9, 8), pixels(72))]
     for agent, env in zip(agents, (Static(), wrappers.FlattenObservation(Static())), strict=True):
         train(agent, env, steps=60)
-    assert same_state(*(agent._learner.state_dict() for agent in agents))
+    assert same_state(*(agent.learner.state_dict() for agent in agents))
 
 
 def test_channels_first_and_last_learn_the_same():
@@ -90,7 +90,7 @@ def test_channels_first_and_last_learn_the_same():
         stacked(), lambda o: o.transpose(1, 2, 0), pixels(9, 8, 4)
     )
     train(last, turned, steps=40)
-    assert same_state(first._learner.state_dict(), last._learner.state_dict())
+    assert same_state(first.learner.state_dict(), last.learner.state_dict())
 
 
 @pytest.mark.parametrize(("dtype", "lit"), [(bool, 1), (np.uint8, 255), (np.uint8, 3)])
@@ -156,7 +156,7 @@ def test_an_image_beside_floats_keeps_its_type():
 
 
 def test_memory_is_counted_by_frames(monkeypatch):
-    monkeypatch.setattr(rlcore.memory, "memory_limit", lambda: 8 * 10**9)
+    monkeypatch.setattr(rlcore.support.memory, "memory_limit", lambda: 8 * 10**9)
     assert len(ReplayBuffer(pixels(4, 84, 84), TWO, capacity=10**6)) == 0
     with pytest.raises(MemoryError, match=r"capacity=1,000,000.* 2\d.\d GB"):
         ReplayBuffer(pixels(84, 84, 3), TWO, capacity=10**6)

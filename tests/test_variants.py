@@ -14,10 +14,10 @@ from worlds import TableWorld, Walk, dqn, same_state, train
 
 import rlcore
 from rlcore import DQN, Categorical, Prioritized, Quantile, planning, rules
-from rlcore.agents.deep import torch_learner
-from rlcore.agents.deep.heads import CategoricalHead, QuantileHead
-from rlcore.agents.deep.modules import NoisyLinear
-from rlcore.agents.deep.torch_model import choose_device
+from rlcore.agents.deep.pytorch import learner as torch_learner
+from rlcore.agents.deep.pytorch.heads import CategoricalHead, QuantileHead
+from rlcore.agents.deep.pytorch.model import choose_device
+from rlcore.agents.deep.pytorch.modules import NoisyLinear
 
 SPACES = Walk.observation_space, Walk.action_space
 HERE = np.float32([0.1, 0.2])
@@ -163,7 +163,7 @@ def test_importance_weights_reach_every_loss(distribution):
             np.array(weights, float),
             np.empty(len(weights)),
         )
-        return agent._learner.update(*batch, (0.0, 0.0, 0.0))[0]
+        return agent.learner.update(*batch, (0.0, 0.0, 0.0))[0]
 
     assert loss([3, 7], [1, 0.2]) == pytest.approx((loss([3], []) + 0.2 * loss([7], [])) / 2)
 
@@ -229,21 +229,21 @@ def test_an_update_reads_nothing_back_from_another_device(distribution):
     )
     for _ in range(6):
         agent.observe(image.sample(), 0, 1, image.sample(), False, False, next_mask=[0, 1])
-    assert agent._learner.updates == 3
+    assert agent.learner.updates == 3
 
 
 def test_a_device_that_runs_behind_skips_a_bad_update_and_reports_it_later(monkeypatch):
     monkeypatch.setattr(torch_learner, "_READ_EVERY", 5)
     agent = dqn(DQN.classic, backend="torch", learning_rate=1e18)(*SPACES)
-    agent._learner._queues = True
+    agent.learner._queues = True
     for _ in range(20):
         agent.observe(HERE, 0, 1.0, HERE, True, False)
-    before = copy.deepcopy(agent._learner.state_dict()["online"])
+    before = copy.deepcopy(agent.learner.state_dict()["online"])
     for _ in range(3):
         agent.observe(HERE, 0, 1.0, HERE, True, False)
     with pytest.raises(ValueError, match="loss is not finite"):
         agent.observe(HERE, 0, 1.0, HERE, True, False)
-    assert same_state(agent._learner.state_dict()["online"], before)
+    assert same_state(agent.learner.state_dict()["online"], before)
 
 
 def test_only_a_large_network_is_moved_to_cuda(monkeypatch):

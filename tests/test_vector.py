@@ -72,7 +72,7 @@ def test_native_cartpoles_update_as_often_as_one(copies):
         env.single_observation_space, env.single_action_space, train_every=3, n_step=3
     )
     history = train(agent, env, steps=500)
-    assert agent._learner.updates == len(range(21, 501, 3))
+    assert agent.learner.updates == len(range(21, 501, 3))
     assert history.returns.tolist() == history.lengths.tolist()
     observations, outcomes, _ = (array[:500] for array in agent._replay.rows)
     assert np.abs(observations[:, 0, 2]).max() < 0.21  # no step starts from a fallen pole

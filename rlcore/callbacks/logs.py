@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from rlcore.agents.common import BuiltInAgent, Tally
-from rlcore.extras import needs
+from rlcore.agents.agent import BuiltInAgent, Tally
 from rlcore.protocol import FilePath, State
 from rlcore.running import History
+from rlcore.support.extras import needs
 
 _COLUMNS = ("episode", "step", "return", "length", "epsilon", "loss", "mean_q", "steps_per_second")
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from rlcore import checks
-from rlcore.agents.common import BuiltInAgent
+from rlcore.agents.agent import BuiltInAgent
 from rlcore.files import save
 from rlcore.protocol import FilePath, State
 from rlcore.running import History, evaluate
 from rlcore.running.environment import Env, Envs, check_pair
 from rlcore.running.vector import refuse_if_training
+from rlcore.support import checks
 
 
 class Evaluate:

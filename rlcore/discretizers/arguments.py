@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from rlcore import checks
 from rlcore.spaces.leaves import numeric
+from rlcore.support import checks
 
 
 def check_bins(bins: Any, dimensions: int) -> list[int]:

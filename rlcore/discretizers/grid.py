@@ -9,12 +9,12 @@ import numpy as np
 from gymnasium import Space
 from numpy.typing import ArrayLike
 
-from rlcore import checks
 from rlcore.discretizers.arguments import check_bins, check_grid, check_obs
-from rlcore.memory import allocating
 from rlcore.protocol import Array
 from rlcore.spaces import ObservationCoder
 from rlcore.spaces.leaves import numeric
+from rlcore.support import checks
+from rlcore.support.memory import allocating
 
 _UNBOUNDED = 1e30  # some environments write float32's largest number for infinity
 
@@ -100,7 +100,7 @@ class Discretizer:
             cell = cell * (len(inner) + 1) + bisect_right(inner, value)
         return cell
 
-    def _widened(self, dimensions: int) -> "Discretizer":
+    def widened(self, dimensions: int) -> "Discretizer":
         return Discretizer(edges=self._edges * dimensions) if self._one_for_all else self
 
     def __repr__(self) -> str:

@@ -7,11 +7,11 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlcore import checks
 from rlcore.discretizers.arguments import check_grid, check_obs
-from rlcore.memory import allocating, count_text
 from rlcore.protocol import Array, State
 from rlcore.spaces.leaves import strides
+from rlcore.support import checks
+from rlcore.support.memory import allocating, count_text
 
 
 class TileCoder:
@@ -76,14 +76,14 @@ class TileCoder:
         tiles: Array = (cells.dot(self._strides) + self._firsts).astype(np.int64).ravel()
         return tiles
 
-    def _widened(self, dimensions: int) -> "TileCoder":
+    def widened(self, dimensions: int) -> "TileCoder":
         if not self._one_for_all:
             return self
         return TileCoder(
             bins=self.bins * dimensions, low=self._low, high=self._high, tilings=self._tilings
         )
 
-    def _describe(self) -> State:
+    def describe(self) -> State:
         grid = {"bins": self._bins, "low": self._low, "high": self._high}
         return {**grid, "tilings": self._tilings, "groups": self._groups}
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from rlcore import checks
 from rlcore.experiments.fingerprint import specs_by_name
+from rlcore.support import checks
 
 Lengths = int | Iterable[int]
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, Literal
 
-from rlcore import checks
 from rlcore.experiments import arguments
 from rlcore.experiments.arguments import Lengths
 from rlcore.experiments.job import Job, carry_out
@@ -20,6 +19,7 @@ from rlcore.files.container import read, write
 from rlcore.protocol import FilePath, State
 from rlcore.running import History
 from rlcore.running.progress import Meter
+from rlcore.support import checks
 
 _Key = tuple[str, str, int]
 """The agent's label, the environment's, and the seed."""

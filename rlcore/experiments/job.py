@@ -22,14 +22,14 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
-from rlcore import checks
-from rlcore.agents.common import BuiltInAgent
+from rlcore.agents.agent import BuiltInAgent
 from rlcore.protocol import State
 from rlcore.running import Evaluation, History, evaluate
 from rlcore.running.environment import check_pair, describe_env, spaces_of
 from rlcore.running.training import make_run
 from rlcore.running.vector import training_in
-from rlcore.source import source_digest
+from rlcore.support import checks
+from rlcore.support.source import source_digest
 
 SCORING_SEED = 10_000
 _ALWAYS_RECORDED = ("rlcore", "gymnasium", "numba", "numpy", "torch")
@@ -122,7 +122,7 @@ class Job:
             began = process_time()
         settings = {"env": describe_env(env), self.unit: self.lengths}
         if isinstance(agent, BuiltInAgent):
-            settings["agent"] = agent._describe_learning()
+            settings["agent"] = agent.describe_learning()
         return {
             "marks": marks,
             "history": history._state(),

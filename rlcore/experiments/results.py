@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlcore import checks
 from rlcore.experiments import statistics
 from rlcore.experiments.statistics import Estimate
 from rlcore.protocol import Array, State
 from rlcore.running import History
+from rlcore.support import checks
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from threading import Lock
 from typing import Any
 
-from rlcore.extras import needs
+from rlcore.support.extras import needs
 
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
 

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from rlcore import checks
-from rlcore.agents.common import BuiltInAgent
+from rlcore.agents.agent import BuiltInAgent
 from rlcore.agents.tabular import QTable
 from rlcore.files.container import read, restoring, write
 from rlcore.protocol import FilePath
+from rlcore.support import checks
 
 if TYPE_CHECKING:
     import torch
@@ -22,7 +22,7 @@ def save(agent: BuiltInAgent, path: FilePath, *, replay: bool = True) -> None:
         raise TypeError(
             f"agent must be a QTable or a DQN, not a {type(agent).__name__}: save(agent, path)"
         )
-    write(path, {"agent": agent._state(checks.flag("replay", replay))})
+    write(path, {"agent": agent.shared_state(checks.flag("replay", replay))})
 
 
 def load(
@@ -51,7 +51,7 @@ def load(
         if kind == "DQN":
             from rlcore.agents.deep.dqn import DQN
 
-            return DQN._from_state(state, network=network, backend=backend, device=device)
+            return DQN.from_state(state, network=network, backend=backend, device=device)
         if network is not None or backend != "auto" or str(device) not in ("auto", "cpu"):
             raise ValueError("it holds a QTable, which takes no network, backend or device")
-        return QTable._from_state(state)
+        return QTable.from_state(state)

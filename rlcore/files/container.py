@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 from rlcore.files.tree import flatten, unflatten
 from rlcore.protocol import Array, FilePath, State
-from rlcore.writing import replacing
+from rlcore.support.writing import replacing
 
 FORMAT_VERSION = 1
 _STRUCTURE = "structure"

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from rlcore import checks
 from rlcore.agents.deep.dqn import DQN
-from rlcore.extras import needs
 from rlcore.protocol import FilePath
-from rlcore.writing import replacing
+from rlcore.support import checks
+from rlcore.support.extras import needs
+from rlcore.support.writing import replacing
 
 
 @contextmanager
@@ -43,16 +43,16 @@ def export_onnx(agent: DQN, path: FilePath, *, mask: bool = False) -> None:
         import onnxscript  # noqa: F401  # torch's exporter builds on it
     import torch
 
-    from rlcore.agents.deep.policy import Policy
+    from rlcore.agents.deep.pytorch.policy import Policy
 
-    network = copy.deepcopy(agent._options()["network"])
-    twin = DQN._from_state(agent._state(False), network=network, backend="torch", device="cpu")
-    coder = agent._reader.observations
+    network = copy.deepcopy(agent.options()["network"])
+    twin = DQN.from_state(agent.shared_state(False), network=network, backend="torch", device="cpu")
+    coder = agent.reader.observations
     names = [re.sub(r"\[(['\"]?)(.*?)\1\]", r".\2", name) for name in coder.names()]
     # torch takes an example's size of 0 or 1 as fixed.
     inputs: list[Any] = coder.parts(coder.restore(np.zeros((3, coder.width), coder.dtype)))
     if checks.flag("mask", mask):
-        names, inputs = [*names, "mask"], [*inputs, np.ones((3, agent._reader.actions.n), bool)]
+        names, inputs = [*names, "mask"], [*inputs, np.ones((3, agent.reader.actions.n), bool)]
     batch = torch.export.Dim("batch")
     with _quietly():
         program = torch.onnx.export(

@@ -1,6 +1,6 @@
 """Functions that return Matplotlib figures. They need the `plot` extra, and no display."""
 
-from rlcore.extras import needs
+from rlcore.support.extras import needs
 
 with needs("plot"):
     from rlcore.plot.returns import learning_curve, return_distribution_gif

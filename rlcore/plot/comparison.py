@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from rlcore import checks
 from rlcore.plot.canvas import new_figure, plain
 from rlcore.plot.returns import draw_seeds
 from rlcore.protocol import Array
 from rlcore.running import History
+from rlcore.support import checks
 
 Entry = tuple[Sequence[History], Array, tuple[float, float, float]]
 """An agent's histories, its final scores, and their interquartile mean with its interval."""

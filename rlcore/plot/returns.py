@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from rlcore import checks
-from rlcore.animation import animation
 from rlcore.plot.canvas import new_figure, plain
 from rlcore.protocol import Array, FilePath
 from rlcore.running import History
+from rlcore.support import checks
+from rlcore.support.animation import animation
 
 Runs = History | Sequence[History]
 _POINTS = 1000

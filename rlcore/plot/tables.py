@@ -10,10 +10,10 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from rlcore import checks
 from rlcore.agents.tabular import QTable
 from rlcore.discretizers import Discretizer
 from rlcore.plot.canvas import new_figure, plain
+from rlcore.support import checks
 
 _PIXELS = 400  # along each side of a heat map, so that the figure has room for each
 

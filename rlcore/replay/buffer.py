@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from rlcore import checks
 from rlcore.protocol import Array, State
 from rlcore.replay.kernels import ACTION, DISCOUNT, NEXT, NOW, REWARD
 from rlcore.replay.priorities import Priorities, Prioritized
@@ -15,7 +14,8 @@ from rlcore.replay.ring import Ring, no_open_steps
 from rlcore.schedules import Setting, current
 from rlcore.spaces import describe_space
 from rlcore.spaces.leaves import numeric
-from rlcore.transitions import Reader, Trajectory
+from rlcore.spaces.transitions import Reader, Trajectory
+from rlcore.support import checks
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from rlcore import checks
-from rlcore.compiling import compiled
-from rlcore.memory import allocating
 from rlcore.protocol import Array, State
 from rlcore.spaces import ObservationCoder
 from rlcore.spaces.images import Image
+from rlcore.support import checks
+from rlcore.support.compiling import compiled
+from rlcore.support.memory import allocating
 
 _SPARE = 1 / 32  # room for dead frames, so that sweeping them is rare
 _INDEX_BYTES = 24  # a frame's hash, and its share of the table

@@ -7,8 +7,8 @@ neither a break in the trajectory nor the end of an episode leaves anything to f
 
 import numpy as np
 
-from rlcore.compiling import compiled
 from rlcore.protocol import Array
+from rlcore.support.compiling import compiled
 
 NOW, NEXT = 0, 1
 ACTION, REWARD, DISCOUNT, MEMO, MEMO_STAMP = range(5)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlcore import checks
-from rlcore.compiling import compiled
 from rlcore.protocol import Array, State
 from rlcore.replay.ring import Ring
 from rlcore.schedules import LinearSchedule, Setting, check_setting
+from rlcore.support import checks
+from rlcore.support.compiling import compiled
 
 _FRACTIONS = 2**53
 _ANNEALED = LinearSchedule(0.4, 1.0, duration=50_000)

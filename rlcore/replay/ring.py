@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlcore import checks
-from rlcore.memory import allocating, count_text
 from rlcore.protocol import Array, State
 from rlcore.replay.frames import Frames, Packing, fewest_new_frames, pool_bytes
 from rlcore.replay.kernels import ACTION, MEMO, append, append_each, draw
-from rlcore.transitions import Reader, Transition, Transitions
+from rlcore.spaces.transitions import Reader, Transition, Transitions
+from rlcore.support import checks
+from rlcore.support.memory import allocating, count_text
 
 _NO_MASK = np.zeros(0, bool)
 

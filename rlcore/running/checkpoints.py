@@ -6,13 +6,13 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from rlcore import checks
-from rlcore.agents.common import BuiltInAgent
+from rlcore.agents.agent import BuiltInAgent
 from rlcore.files.container import read, restoring, write
 from rlcore.protocol import FilePath, State, Stateful
 from rlcore.running.environment import Env, Envs, describe_env, spaces_of
 from rlcore.running.history import History
 from rlcore.spaces import describe_space
+from rlcore.support import checks
 
 PERIOD_SECONDS = 60.0
 _WAIT_PER_WRITE = 25  # a slow write puts the next one off, so that writing stays under 4%
@@ -55,7 +55,7 @@ class Checkpoint:
         self._limits = limits
         observations, actions = spaces_of(env)
         self._setup = {
-            "agent": agent._describe()["kind"] if self._built_in else type(agent).__name__,  # type: ignore[attr-defined]
+            "agent": agent.describe()["kind"] if self._built_in else type(agent).__name__,  # type: ignore[attr-defined]
             "network": _layer_kinds(agent),
             "env": describe_env(env),
             "observation_space": describe_space(observations),
@@ -101,7 +101,7 @@ class Checkpoint:
         }
         contents: State = {"run": run}
         if self._built_in:
-            contents["agent"] = self._agent._state(replay=True)  # type: ignore[attr-defined]
+            contents["agent"] = self._agent.shared_state(replay=True)  # type: ignore[attr-defined]
         else:
             contents["own_agent"] = self._agent.state_dict()
         write(self._path, contents)
@@ -111,6 +111,6 @@ class Checkpoint:
 
 def _layer_kinds(agent: Any) -> list[str]:
     """Name torch's layers in a user's network; their shapes alone don't tell ReLU from Tanh."""
-    network = agent._options().get("network") if isinstance(agent, BuiltInAgent) else None
+    network = agent.options().get("network") if isinstance(agent, BuiltInAgent) else None
     kinds = [] if network is None else map(type, network.modules())
     return [kind.__name__ for kind in kinds if kind.__module__.startswith("torch.nn")]

@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from rlcore.agents.common import BuiltInAgent
+from rlcore.agents.agent import BuiltInAgent
 from rlcore.protocol import Agent, State
 from rlcore.spaces import ActionCoder, ObservationCoder
 

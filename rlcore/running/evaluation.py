@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from rlcore import checks
 from rlcore.protocol import Agent, Array
 from rlcore.running.environment import (
     Env,
@@ -19,6 +18,7 @@ from rlcore.running.environment import (
     reward_value,
 )
 from rlcore.running.vector import VectorAgent, refuse_if_training, reset_ended
+from rlcore.support import checks
 
 _DEFAULT_MAX_STEPS = 10_000
 _Episode = tuple[float, int, bool]

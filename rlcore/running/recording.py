@@ -5,11 +5,11 @@ from typing import Any
 
 import gymnasium as gym
 
-from rlcore import checks
-from rlcore.animation import animation
 from rlcore.protocol import Agent, FilePath
 from rlcore.running.environment import Env, check_pair
 from rlcore.running.evaluation import Evaluation, evaluate
+from rlcore.support import checks
+from rlcore.support.animation import animation
 
 
 class _Camera(gym.Wrapper[Any, Any, Any, Any]):

@@ -10,7 +10,6 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from rlcore import checks
 from rlcore.protocol import Agent, FilePath
 from rlcore.running.checkpoints import Checkpoint
 from rlcore.running.environment import Env, Envs, check_pair, generator_preserved
@@ -20,6 +19,7 @@ from rlcore.running.progress import Progress
 from rlcore.running.single_run import SingleRun
 from rlcore.running.vector import training_in
 from rlcore.running.vector_run import VectorRun
+from rlcore.support import checks
 
 _STRETCH_SECONDS = 0.1
 

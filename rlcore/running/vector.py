@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from rlcore.agents.copies import Masks, copies_of
+from rlcore.agents.streams import Masks, copies_of
 from rlcore.protocol import Agent, Array
 from rlcore.running.environment import MASK, Envs, check_pair, snapshot
 from rlcore.spaces.batches import stack

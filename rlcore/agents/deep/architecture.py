@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from rlcore.memory import allocating, count_text
 from rlcore.protocol import Array
 from rlcore.spaces import ObservationCoder
 from rlcore.spaces.images import Image
+from rlcore.support.memory import allocating, count_text
 
 Weights = dict[str, Array]
 """Arrays under the names that the network's `state_dict` has for them."""

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from rlcore import checks
 from rlcore.agents.deep.architecture import dense_inputs, initial_weights
-from rlcore.agents.deep.distributions import Quantile
+from rlcore.agents.deep.heads.settings import Quantile
 from rlcore.agents.deep.learner import Learner
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
-from rlcore.memory import require_memory
-from rlcore.transitions import Reader
+from rlcore.spaces.transitions import Reader
+from rlcore.support import checks
+from rlcore.support.memory import require_memory
 
 
 def choose_backend(backend: str, device: Any, settings: Settings) -> str:
@@ -52,10 +52,10 @@ def make_learner(
             from rlcore.agents.deep.fused.learner import FusedLearner
 
             return FusedLearner(settings, coder, scaling, weights)
-        from rlcore.agents.deep.modules import Encoder, built_in_network
+        from rlcore.agents.deep.pytorch.modules import Encoder, built_in_network
 
         encoder = Encoder(coder, settings, generator) if settings.convolutions else None
         network = built_in_network(weights, settings, encoder)
-    from rlcore.agents.deep.torch_learner import TorchLearner
+    from rlcore.agents.deep.pytorch.learner import TorchLearner
 
     return TorchLearner(settings, reader, scaling, network, device, int(generator.integers(2**62)))

@@ -6,25 +6,26 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 from gymnasium import Space
 
-from rlcore import checks, rules
-from rlcore.agents.common import BuiltInAgent
+from rlcore import rules
+from rlcore.agents.agent import BuiltInAgent
 from rlcore.agents.deep.backends import choose_backend, make_learner
-from rlcore.agents.deep.distributions import Distribution
-from rlcore.agents.deep.keywords import resolve
+from rlcore.agents.deep.heads.settings import Distribution
+from rlcore.agents.deep.presets import resolve
 from rlcore.agents.deep.sampler import make_sampler
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import CLASSIC, DEFAULT, Settings
-from rlcore.exploration import best_action
+from rlcore.agents.exploration import best_action
 from rlcore.protocol import Array, State
 from rlcore.replay.priorities import Prioritized
 from rlcore.replay.ring import Ring, no_open_steps
 from rlcore.schedules import Setting, current
-from rlcore.transitions import Reader, Trajectory, Transition, Transitions
+from rlcore.spaces.transitions import Reader, Trajectory, Transition, Transitions
+from rlcore.support import checks
 
 if TYPE_CHECKING:
     import torch
 
-    from rlcore.agents.deep.torch_learner import TorchLearner
+    from rlcore.agents.deep.pytorch.learner import TorchLearner
 
 _AVERAGE_WARM_UP = 10
 _NOTHING_SEEN: tuple[int, Array, Array] = -1, np.empty(0), np.empty(0)
@@ -126,14 +127,14 @@ class DQN(BuiltInAgent):
     ) -> None:
         self._settings, reader.gamma = settings, settings.gamma
         super().__init__(reader, settings.epsilon, seed)
-        self._trajectory = self._new_trajectory()
+        self._trajectory = self.new_trajectory()
         self._backend, self._device = choose_backend(backend, device, settings), device
         generator = np.random.default_rng(self._seed)
         self._replay = Ring(reader, settings.buffer_size, "buffer_size", generator)
         self._sampler = make_sampler(settings, self._replay)
-        self._scaling = Scaling(settings, reader.observations)
-        self._learner = make_learner(
-            self._backend, device, settings, reader, self._scaling, network, generator
+        self.scaling = Scaling(settings, reader.observations)
+        self.learner = make_learner(
+            self._backend, device, settings, reader, self.scaling, network, generator
         )
         self._cuts = settings.cut_returns and settings.n_step > 1
         self._last_values = _NOTHING_SEEN
@@ -172,7 +173,7 @@ class DQN(BuiltInAgent):
     @property
     def network(self) -> "torch.nn.Module":
         """The module being trained, current on every backend."""
-        return self._learner.network
+        return self.learner.network
 
     @property
     def backend(self) -> str:
@@ -187,10 +188,10 @@ class DQN(BuiltInAgent):
         """
         if self._settings.distribution is None:
             raise ValueError('this agent learns only means; build it with distribution="quantile"')
-        state = self._reader.obs(obs)
-        parts = cast("TorchLearner", self._learner).distribution(state[None], self._is_averaged)
+        state = self.reader.obs(obs)
+        parts = cast("TorchLearner", self.learner).distribution(state[None], self.is_averaged)
         returns, probabilities = (part[0].astype(np.float64) for part in parts)
-        returns /= self._scaling.reward_scale
+        returns /= self.scaling.reward_scale
         narrowing = self._q_values(state, None) - (returns * probabilities).sum(-1)
         return np.sort(returns) + narrowing[:, None], probabilities  # learnt quantiles may cross
 
@@ -207,38 +208,38 @@ class DQN(BuiltInAgent):
         next_mask: Any = None,
     ) -> None:
         """Store the transition, and update the network if it is time to."""
-        transition = self._reader.transition(
+        transition = self.reader.transition(
             self._trajectory, obs, action, reward, next_obs, terminated, truncated, mask, next_mask
         )
-        self._learn(self._trajectory, transition)
+        self.learn(self._trajectory, transition)
 
-    def _learn(self, trajectory: Trajectory, transition: Transition) -> None:
+    def learn(self, trajectory: Trajectory, transition: Transition) -> None:
         obs, action, reward, _, _, ended, mask, _ = transition
         joins = not self._cuts or self._is_greedy(obs, action, mask)
         self._replay.add(trajectory.pending, transition, joins)
-        if self._scaling.active:
-            self._scaling.track(obs[None], np.array([reward]))
+        if self.scaling.active:
+            self.scaling.track(obs[None], np.array([reward]))
         self._advance(ended, self._replay.added)
 
-    def _learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
-        if self._cuts and self._learner.updates:
+    def learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
+        if self._cuts and self.learner.updates:
             values = rules.masked(self._latest_values(steps.obs), steps.mask)
             joins = values.argmax(-1) == steps.action
         else:
             joins = np.full(len(steps.action), not self._cuts)
         first = self._replay.added + 1
         self._replay.add_batch(trajectory.pending, steps, joins)
-        if self._scaling.active:
-            self._scaling.track(steps.obs, steps.reward)
+        if self.scaling.active:
+            self.scaling.track(steps.obs, steps.reward)
         for stored, ended in enumerate(steps.ended.tolist(), first):
             self._advance(ended, stored)
 
-    def _new_trajectory(self, copies: int = 1) -> Trajectory:
+    def new_trajectory(self, copies: int = 1) -> Trajectory:
         return Trajectory(no_open_steps(copies, self._settings.n_step))
 
     def _is_greedy(self, obs: Array, action: int, mask: Array | None) -> bool:
         """Only such a step may extend earlier returns, which exploration would bias."""
-        if not self._learner.updates:
+        if not self.learner.updates:
             return False
         return best_action(self._latest_values(obs[None]).tolist()[0], mask, None) == action
 
@@ -247,7 +248,7 @@ class DQN(BuiltInAgent):
         steps, seen, values = self._last_values
         if steps == self._steps and seen.tobytes() == rows.tobytes():
             return values
-        return self._learner.values(rows, False)
+        return self.learner.values(rows, False)
 
     def _advance(self, ended: bool, stored: int) -> None:
         settings = self._settings
@@ -256,12 +257,12 @@ class DQN(BuiltInAgent):
         if stored >= settings.learning_starts and self._steps % settings.train_every == 0:
             self._update()
         if settings.target_every and self._steps % settings.target_every == 0:
-            self._learner.copy_to_target()
+            self.learner.copy_to_target()
 
     def _update(self) -> None:
-        settings, learner = self._settings, self._learner
+        settings, learner = self._settings, self.learner
         if settings.reward_size:
-            factor = self._scaling.adapt_reward_scale()
+            factor = self.scaling.adapt_reward_scale()
             if factor != 1 and settings.hidden is not None and learner.updates:
                 learner.scale_outputs(factor)  # keeps the values (van Hasselt et al. 2016)
         average_rate = settings.average_rate
@@ -271,11 +272,11 @@ class DQN(BuiltInAgent):
             )
         learning_rate = current(settings.learning_rate, self._steps, self._episodes)
         rates = (learning_rate, settings.target_rate, average_rate)
-        silent = self._scaling.silent_steps if settings.longest_silence else 0
+        silent = self.scaling.silent_steps if settings.longest_silence else 0
         self._sampler.draw(silent, self._steps, self._episodes)
         loss, value = self._sampler.teach(learner, rates)
         if self._tally is not None:
-            self._tally.add(loss, value / self._scaling.reward_scale)
+            self._tally.add(loss, value / self.scaling.reward_scale)
 
     def _preferences(self, state: Array, greedy: bool) -> list[float]:
         values: list[float] = self._batch_preferences(state[None], greedy).tolist()[0]
@@ -285,28 +286,28 @@ class DQN(BuiltInAgent):
 
     def _batch_preferences(self, rows: Array, greedy: bool) -> Array:
         if greedy:
-            return self._learner.values(rows, self._is_averaged)
+            return self.learner.values(rows, self.is_averaged)
         if self._settings.noisy:
-            return self._learner.values(rows, False, self._random.getrandbits(32))
-        values = self._learner.values(rows, False)
+            return self.learner.values(rows, False, self._random.getrandbits(32))
+        values = self.learner.values(rows, False)
         self._last_values = self._steps, rows, values
         return values
 
     @property
-    def _is_averaged(self) -> bool:
-        return self._settings.average_rate > 0 and self._learner.updates > 0
+    def is_averaged(self) -> bool:
+        return self._settings.average_rate > 0 and self.learner.updates > 0
 
     def _q_values(self, state: Array, mask: Array | None) -> Array:
         values = np.array(self._preferences(state, True))
-        if self._learner.updates:
+        if self.learner.updates:
             values = rules.narrow_gaps(values, self._settings.advantage)
-        returns: Array = rules.masked(values / self._scaling.reward_scale, mask)
+        returns: Array = rules.masked(values / self.scaling.reward_scale, mask)
         return returns
 
-    def _describe_learning(self) -> State:
+    def describe_learning(self) -> State:
         description = {"kind": "DQN", "settings": self._settings.describe()}
         if self._settings.hidden is None:
-            from rlcore.agents.deep.torch_model import tensors_of
+            from rlcore.agents.deep.pytorch.model import tensors_of
 
             shapes = {name: tuple(t.shape) for name, t in tensors_of(self.network).items()}
             return {**description, "network": shapes}
@@ -315,23 +316,23 @@ class DQN(BuiltInAgent):
     def _learning_state(self, replay: bool) -> State:
         return {
             "backend": self._backend,
-            "scaling": self._scaling.state_dict(with_rows=replay),
-            "learner": self._learner.state_dict(),
+            "scaling": self.scaling.state_dict(with_rows=replay),
+            "learner": self.learner.state_dict(),
             "replay": self._replay.state_dict(with_rows=replay),
-            "open_steps": (self._trajectory if replay else self._new_trajectory()).pending,
+            "open_steps": (self._trajectory if replay else self.new_trajectory()).pending,
             **self._sampler.state_dict(with_rows=replay),
         }
 
     def _load_learning(self, state: State) -> None:
         self._replay.load_state_dict(state["replay"])
         self._sampler.load_state_dict(state)
-        self._learner.load_state_dict(state["learner"])
-        self._scaling.load_state_dict(state["scaling"])
+        self.learner.load_state_dict(state["learner"])
+        self.scaling.load_state_dict(state["scaling"])
         pending = self._trajectory.pending
         pending[...] = checks.finite_array("open_steps", state["open_steps"], pending.shape)
         self._last_values = _NOTHING_SEEN
 
-    def _options(self) -> dict[str, Any]:
+    def options(self) -> dict[str, Any]:
         own_network = self._settings.hidden is None
         return {"network": self.network if own_network else None, "device": self._device}
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from rlcore import checks
 from rlcore.agents.deep.settings import Settings
-from rlcore.compiling import compiled
 from rlcore.protocol import Array, State
 from rlcore.spaces import ObservationCoder
+from rlcore.support import checks
+from rlcore.support.compiling import compiled
 
 SHIFT, GAIN, LIMIT, SQUARES = range(4)
 _DEVIATIONS = 10.0

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlcore.agents.deep.architecture import Convolutions
-from rlcore.agents.deep.distributions import Categorical, Distribution, Quantile
+from rlcore.agents.deep.heads.settings import Categorical, Distribution, Quantile
 from rlcore.protocol import State
 from rlcore.replay.priorities import Prioritized
 from rlcore.schedules import (

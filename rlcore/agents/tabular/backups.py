@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from rlcore import rules
-from rlcore.agents.common import Tally
+from rlcore.agents.agent import Tally
 from rlcore.agents.tabular.dyna import Model, with_room
 from rlcore.agents.tabular.kernels import ENTRY, PLACE, mean_rows, sweep_traces
 from rlcore.agents.tabular.rows import TableRows
 from rlcore.agents.tabular.settings import NO_NEWS, TableSettings
 from rlcore.protocol import Array, State
-from rlcore.transitions import Transition
+from rlcore.spaces.transitions import Transition
 
 
 @dataclass
@@ -147,7 +147,7 @@ class Backups:
         column = self._visits[:, action]
         visits = np.maximum(column[found], 0)
         column[found] = visits + 1 if error else np.where(visits, visits + 1, NO_NEWS)
-        rates: Array = schedule._each(visits // tables) if per_visit else np.ones(len(found))
+        rates: Array = schedule.each(visits // tables) if per_visit else np.ones(len(found))
         return rates
 
     def state_dict(self, pending: Pending) -> State:

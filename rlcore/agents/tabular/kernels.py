@@ -6,8 +6,8 @@ mean. `side` is 1 or -1 to pick one of them, and 0 where there is only one.
 
 import numpy as np
 
-from rlcore.compiling import compiled
 from rlcore.protocol import Array
+from rlcore.support.compiling import compiled
 
 SMALLEST_TRACE = 1e-8
 ENTRY, PLACE, TRACE, RATE = range(4)

@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium import Space
 from numpy.typing import ArrayLike
 
-from rlcore import checks, rules
-from rlcore.agents.common import BuiltInAgent
+from rlcore import rules
+from rlcore.agents.agent import BuiltInAgent
+from rlcore.agents.exploration import best_action
 from rlcore.agents.tabular.rows import TableRows, build_discretizer, describe_discretizer
 from rlcore.agents.tabular.settings import (
     NO_NEWS,
@@ -19,11 +20,11 @@ from rlcore.agents.tabular.settings import (
     default_learning_rate,
 )
 from rlcore.discretizers import Discretizer, TileCoder
-from rlcore.exploration import best_action
-from rlcore.memory import allocating, count_text
 from rlcore.protocol import Array, State
 from rlcore.schedules import Setting, build_settings, current, describe_settings
-from rlcore.transitions import LARGEST_REWARD, Reader, Trajectory, Transition, Transitions
+from rlcore.spaces.transitions import LARGEST_REWARD, Reader, Trajectory, Transition, Transitions
+from rlcore.support import checks
+from rlcore.support.memory import allocating, count_text
 
 if TYPE_CHECKING:
     from rlcore.agents.tabular.backups import Backups
@@ -108,7 +109,7 @@ class QTable(BuiltInAgent):
             from rlcore.agents.tabular import backups
 
             self._backups = backups.Backups(settings, rows, arrays, self._random.random)
-        self._trajectory = self._new_trajectory()
+        self._trajectory = self.new_trajectory()
 
         # A small environment's step costs a few dozen Python calls, so one-step Q-learning on
         # plain ints gets a path with nearly none, and reads the arrays without NumPy.
@@ -190,10 +191,10 @@ class QTable(BuiltInAgent):
             discount = 0.0 if terminated else self._gamma
             self._q_learn(obs, action, reward, discount, next_obs, terminated or truncated, None)
             return
-        transition = self._reader.transition(
+        transition = self.reader.transition(
             self._trajectory, obs, action, reward, next_obs, terminated, truncated, mask, next_mask
         )
-        self._learn(self._trajectory, transition)
+        self.learn(self._trajectory, transition)
 
     def _q_learn(
         self,
@@ -235,7 +236,7 @@ class QTable(BuiltInAgent):
             self._episodes += ended
             self._present_epsilon = current(self._epsilon, self._steps, self._episodes)
 
-    def _learn(self, trajectory: Trajectory, transition: Transition, copy: int = 0) -> None:
+    def learn(self, trajectory: Trajectory, transition: Transition, copy: int = 0) -> None:
         state, action, reward, discount, next_state, ended, _, next_mask = transition
         if self._backups is None:
             state, next_state = self._rows.find(state), self._rows.find(next_state)
@@ -254,7 +255,7 @@ class QTable(BuiltInAgent):
         self._episodes += ended
         self._present_epsilon = self.epsilon
 
-    def _learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
+    def learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
         obs, next_obs = (
             self._rows.find_all(rows).tolist() if self._is_index else rows
             for rows in (steps.obs, steps.next_obs)
@@ -263,9 +264,9 @@ class QTable(BuiltInAgent):
         masks = ([None] * len(obs) if m is None else m for m in (steps.mask, steps.next_mask))
         transitions: Any = zip(obs, *numbers, next_obs, steps.ended.tolist(), *masks, strict=True)
         for transition, copy in zip(transitions, steps.copy.tolist(), strict=True):
-            self._learn(trajectory, transition, copy)
+            self.learn(trajectory, transition, copy)
 
-    def _new_trajectory(self, copies: int = 1) -> Trajectory:
+    def new_trajectory(self, copies: int = 1) -> Trajectory:
         if self._backups is None:
             return Trajectory(None)
         from rlcore.agents.tabular.backups import Pending
@@ -285,7 +286,7 @@ class QTable(BuiltInAgent):
         values: Array = self._table[self._rows.find_all(rows)]
         return values.mean(axis=1) if self._rows.tiled else values
 
-    def _describe_learning(self) -> State:
+    def describe_learning(self) -> State:
         discretizer = describe_discretizer(self.discretizer)
         settings = {**describe_settings(self._settings), "discretizer": discretizer}
         return {"kind": "QTable", "settings": settings}

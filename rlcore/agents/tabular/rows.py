@@ -31,7 +31,7 @@ class TableRows:
                 f"{type(discretizer).__name__}. For another mapping, wrap the environment"
             )
         else:
-            discretizer = discretizer._widened(coder.width)
+            discretizer = discretizer.widened(coder.width)
             if len(discretizer.bins) != coder.width:
                 raise ValueError(
                     f"discretizer has {len(discretizer.bins)} dimensions, but observation_space "
@@ -69,7 +69,7 @@ def describe_discretizer(discretizer: Discretizer | TileCoder | None) -> State |
     """Return the keywords that make an equal discretizer."""
     if isinstance(discretizer, Discretizer):
         return {"edges": discretizer.edges}
-    return None if discretizer is None else discretizer._describe()
+    return None if discretizer is None else discretizer.describe()
 
 
 def build_discretizer(description: State | None) -> Discretizer | TileCoder | None:

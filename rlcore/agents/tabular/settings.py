@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from rlcore import checks
 from rlcore.schedules import InverseSchedule, Setting, check_setting
+from rlcore.support import checks
 
 RULES = ("q_learning", "double_q", "sarsa", "expected_sarsa")
 NO_NEWS = -1

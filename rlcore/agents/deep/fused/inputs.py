@@ -4,8 +4,8 @@ import numpy as np
 
 from rlcore.agents.deep.fused.vectors import LANES, fill, item, store
 from rlcore.agents.deep.scaling import GAIN, LIMIT, SHIFT
-from rlcore.compiling import compiled
 from rlcore.protocol import Array
+from rlcore.support.compiling import compiled
 
 
 @compiled

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rlcore import checks
 from rlcore.agents.deep.architecture import Weights
 from rlcore.agents.deep.fused import step
 from rlcore.agents.deep.fused.network import WEIGHTS, plan_layers
@@ -16,10 +15,11 @@ from rlcore.agents.deep.fused.vectors import LANES
 from rlcore.agents.deep.learner import Rates, diverged
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
-from rlcore.memory import allocating
 from rlcore.protocol import Array, State
 from rlcore.replay.ring import Rows
 from rlcore.spaces import ObservationCoder
+from rlcore.support import checks
+from rlcore.support.memory import allocating
 
 if TYPE_CHECKING:
     import torch
@@ -78,7 +78,7 @@ class FusedLearner:
     @cached_property
     def network(self) -> "torch.nn.Module":
         """A module whose parameters share their memory with the weights being trained."""
-        from rlcore.agents.deep.modules import built_in_network
+        from rlcore.agents.deep.pytorch.modules import built_in_network
 
         return built_in_network(self._views(ONLINE), self._settings)
 

@@ -17,8 +17,8 @@ from rlcore.agents.deep.fused.vectors import (
     where_positive,
 )
 from rlcore.agents.deep.learner import NORM_EPSILON
-from rlcore.compiling import compiled
 from rlcore.protocol import Array
+from rlcore.support.compiling import compiled
 
 INPUTS, OUTPUTS, WEIGHTS, SOURCE, RESULT, DELTA, NORMAL = range(7)
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from rlcore.agents.deep.learner import ADAM_BETAS, ADAM_EPSILON, NEGLIGIBLE
-from rlcore.compiling import compiled
 from rlcore.protocol import Array
+from rlcore.support.compiling import compiled
 
 PARTS = ("online", "target", "average", "first_moment", "second_moment")
 ONLINE, TARGET, AVERAGE, FIRST_MOMENT, SECOND_MOMENT, GRADIENT = range(6)

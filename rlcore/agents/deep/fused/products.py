@@ -20,8 +20,8 @@ from rlcore.agents.deep.fused.vectors import (
     scatter,
     store,
 )
-from rlcore.compiling import compiled
 from rlcore.protocol import Array
+from rlcore.support.compiling import compiled
 
 _CACHED_BYTES = 16_384  # half of a small first-level cache
 

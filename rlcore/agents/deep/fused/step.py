@@ -25,9 +25,9 @@ from rlcore.agents.deep.fused.vectors import (
     prefetch,
     store,
 )
-from rlcore.compiling import compiled
 from rlcore.protocol import Array
 from rlcore.replay.kernels import ACTION, DISCOUNT, MEMO, MEMO_STAMP, NEXT, NOW, REWARD
+from rlcore.support.compiling import compiled
 
 
 @compiled

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlcore.agents.deep.modules import Dueling
+from rlcore.agents.deep.pytorch.inputs import make_inputs
+from rlcore.agents.deep.pytorch.modules import Dueling
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
-from rlcore.agents.deep.torch_inputs import make_inputs
 from rlcore.protocol import Array
-from rlcore.transitions import Reader
+from rlcore.spaces.transitions import Reader
 
 _LARGE_NETWORK = 1_000_000
 """With so many parameters, arithmetic outweighs the cost of threads or of launching on a GPU."""

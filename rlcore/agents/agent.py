@@ -9,12 +9,13 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import Space
 
-from rlcore import checks, rules
-from rlcore.exploration import best_action, random_action
+from rlcore import rules
+from rlcore.agents.exploration import best_action, random_action
 from rlcore.protocol import Agent, Array, State
 from rlcore.schedules import Setting, current
 from rlcore.spaces import build_space, describe_space
-from rlcore.transitions import Reader, Trajectory, Transition, Transitions
+from rlcore.spaces.transitions import Reader, Trajectory, Transition, Transitions
+from rlcore.support import checks
 
 
 @dataclass
@@ -40,7 +41,7 @@ class BuiltInAgent(ABC):
     _trajectory: Trajectory
 
     def __init__(self, reader: Reader, epsilon: Setting, seed: int | None) -> None:
-        self._reader = reader
+        self.reader = reader
         self._epsilon = epsilon
         self._seed = checks.seed(seed)
         self._random = Random(self._seed)  # for single numbers, much faster than NumPy's
@@ -51,12 +52,12 @@ class BuiltInAgent(ABC):
     @property
     def observation_space(self) -> Space[Any]:
         """The space that the agent was built for."""
-        return self._reader.observations.space
+        return self.reader.observations.space
 
     @property
     def action_space(self) -> Space[Any]:
         """The space that the agent was built for."""
-        return self._reader.actions.space
+        return self.reader.actions.space
 
     @property
     def steps(self) -> int:
@@ -75,7 +76,7 @@ class BuiltInAgent(ABC):
 
     def act(self, obs: Any, *, greedy: bool = False, mask: Any = None) -> Any:
         """Choose an allowed action: ε-greedily, or with `greedy` the first argmax of `q_values`."""
-        reader = self._reader
+        reader = self.reader
         state = reader.obs(obs)
         if mask is not None:
             mask = reader.choices(mask)
@@ -90,8 +91,8 @@ class BuiltInAgent(ABC):
 
     def q_values(self, obs: Any, *, mask: Any = None) -> Array:
         """Return each action's estimated return in the reward's own units, or -inf if masked."""
-        state = self._reader.obs(obs)
-        return self._q_values(state, None if mask is None else self._reader.choices(mask))
+        state = self.reader.obs(obs)
+        return self._q_values(state, None if mask is None else self.reader.choices(mask))
 
     def stream(self) -> Agent:
         """Return an agent that shares this one's learning and has its own trajectory.
@@ -102,21 +103,21 @@ class BuiltInAgent(ABC):
 
     def state_dict(self) -> State:
         """Return a copy of the whole learning state."""
-        return copy.deepcopy(self._state(replay=True))
+        return copy.deepcopy(self.shared_state(replay=True))
 
     def load_state_dict(self, state: State) -> None:
         """Continue from the state of an agent with the same spaces and settings."""
-        checks.same(state["description"], self._describe(), "")
+        checks.same(state["description"], self.describe(), "")
         self._steps = checks.integer("steps", state["steps"], 0)
         self._episodes = checks.integer("episodes", state["episodes"], 0)
         self._random.setstate((3, tuple(state["random"].tolist()), None))
         self._trajectory.last_obs = state["last_obs"]
         self._load_learning(state["learning"])
 
-    def _state(self, replay: bool) -> State:
+    def shared_state(self, replay: bool) -> State:
         """Return the state, sharing its arrays."""
         return {
-            "description": self._describe(),
+            "description": self.describe(),
             "steps": self._steps,
             "episodes": self._episodes,
             "random": np.array(self._random.getstate()[1], np.uint32),
@@ -124,9 +125,9 @@ class BuiltInAgent(ABC):
             "learning": self._learning_state(replay),
         }
 
-    def _describe(self) -> State:
+    def describe(self) -> State:
         return {
-            **self._describe_learning(),
+            **self.describe_learning(),
             "observation_space": describe_space(self.observation_space),
             "action_space": describe_space(self.action_space),
         }
@@ -136,7 +137,7 @@ class BuiltInAgent(ABC):
         self._tally = self._tally or Tally()
         return self._tally
 
-    def _act_batch(self, rows: Array, masks: Array | None, greedy: bool) -> Array:
+    def act_batch(self, rows: Array, masks: Array | None, greedy: bool) -> Array:
         """Return an action's index for each row, from one pass over the table or network."""
         values = self._batch_preferences(rows, greedy)
         if np.isnan(values).any():
@@ -144,7 +145,7 @@ class BuiltInAgent(ABC):
         if greedy:
             best: Array = rules.masked(values, masks).argmax(-1)
             return best
-        random, epsilon, count = self._random.random, self.epsilon, self._reader.actions.n
+        random, epsilon, count = self._random.random, self.epsilon, self.reader.actions.n
         pairs = zip(values.tolist(), [None] * len(rows) if masks is None else masks, strict=True)
         return np.array(
             [
@@ -166,16 +167,16 @@ class BuiltInAgent(ABC):
     def _q_values(self, state: Any, mask: Array | None) -> Array: ...
 
     @abstractmethod
-    def _learn(self, trajectory: Trajectory, transition: Transition) -> None: ...
+    def learn(self, trajectory: Trajectory, transition: Transition) -> None: ...
 
     @abstractmethod
-    def _learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None: ...
+    def learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None: ...
 
     @abstractmethod
-    def _new_trajectory(self, copies: int = 1) -> Trajectory: ...
+    def new_trajectory(self, copies: int = 1) -> Trajectory: ...
 
     @abstractmethod
-    def _describe_learning(self) -> State:
+    def describe_learning(self) -> State:
         """Return the agent's `kind` and its resolved `settings`."""
 
     @abstractmethod
@@ -189,7 +190,7 @@ class BuiltInAgent(ABC):
         """Initialise a blank instance as the agent that `state` describes."""
 
     @classmethod
-    def _from_state(cls, state: State, **options: Any) -> Self:
+    def from_state(cls, state: State, **options: Any) -> Self:
         agent = cls.__new__(cls)
         agent.__setstate__((state, options, {}))
         return agent
@@ -198,14 +199,14 @@ class BuiltInAgent(ABC):
         """Note which attributes a copy rebuilds. Any others are a subclass's, or the user's."""
         self._own = {"_own", "_preset", *(name for name in vars(self) if name.startswith("_"))}
 
-    def _options(self) -> dict[str, Any]:
+    def options(self) -> dict[str, Any]:
         """Return what a copy needs beside the state."""
         return {}
 
     def __getstate__(self) -> tuple[State, dict[str, Any], dict[str, Any]]:
         # Copying the attributes would cut the ties between arrays and their views.
         added = {name: value for name, value in vars(self).items() if name not in self._own}
-        return self._state(replay=True), self._options(), added
+        return self.shared_state(replay=True), self.options(), added
 
     def __setstate__(self, parts: tuple[State, dict[str, Any], dict[str, Any]]) -> None:
         state, options, added = parts
@@ -220,7 +221,7 @@ class Stream:
 
     def __init__(self, agent: BuiltInAgent) -> None:
         self._agent = agent
-        self._trajectory = agent._new_trajectory()
+        self._trajectory = agent.new_trajectory()
 
     def act(self, obs: Any, *, greedy: bool = False, mask: Any = None) -> Any:
         """See `Agent`."""
@@ -239,10 +240,10 @@ class Stream:
         next_mask: Any = None,
     ) -> None:
         """See `Agent`."""
-        transition = self._agent._reader.transition(
+        transition = self._agent.reader.transition(
             self._trajectory, obs, action, reward, next_obs, terminated, truncated, mask, next_mask
         )
-        self._agent._learn(self._trajectory, transition)
+        self._agent.learn(self._trajectory, transition)
 
     def q_values(self, obs: Any, *, mask: Any = None) -> Array:
         """The agent's `q_values`."""

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rlcore.extras import needs
 from rlcore.protocol import Array, FilePath
-from rlcore.writing import replacing
+from rlcore.support.extras import needs
+from rlcore.support.writing import replacing
 
 _FASTEST_GIF = 20  # milliseconds a frame; viewers slow a faster one down to 100
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rlcore import checks
+from rlcore.support import checks
 
 
 @dataclass(frozen=True, kw_only=True)

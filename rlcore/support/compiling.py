@@ -6,7 +6,22 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from rlcore.source import source_digest
+from rlcore.support.source import source_digest
+
+_KERNEL_SOURCES = (
+    "agents/*/**/*.py",
+    "replay/*.py",
+    "discretizers/*.py",
+    "rules.py",
+    "schedules.py",
+    "support/compiling.py",
+)
+    "agents/*/**/*.py",
+    "replay/*.py",
+    "rules.py",
+    "schedules.py",
+    "discretizers/*.py",
+)
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -18,7 +33,7 @@ def compiled(function: Kernel) -> Kernel:
     resumed run would drift from the original.
     """
     # Numba's cache misses a change to a callee or constant in another file, as in an upgrade.
-    function.__qualname__ += f"_{source_digest()}"
+    function.__qualname__ += f"_{source_digest(*_KERNEL_SOURCES)}"
     kernel = numba.njit(error_model="numpy", no_cfunc_wrapper=True)(function)
     with suppress(RuntimeError):  # neither the package's folder nor the user's cache is writable
         kernel.enable_caching()

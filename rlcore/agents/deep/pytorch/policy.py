@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from rlcore import rules
 from rlcore.agents.deep.dqn import DQN
+from rlcore.agents.deep.pytorch.learner import TorchLearner
 from rlcore.agents.deep.scaling import GAIN, LIMIT, SHIFT
-from rlcore.agents.deep.torch_learner import TorchLearner
 from rlcore.spaces.leaves import GridLeaf, Leaf
 
 
@@ -18,11 +18,11 @@ class _Features(nn.Module):
 
     def __init__(self, agent: DQN, leaf: Leaf, span: slice) -> None:
         super().__init__()
-        self._is_scaled = agent._scaling.scales(span)
+        self._is_scaled = agent.scaling.scales(span)
         self._is_one_hot = isinstance(leaf, GridLeaf) and leaf.one_hot
         self._shape = leaf.feature_shape
         if self._is_scaled:
-            rows = torch.from_numpy(agent._scaling.table[:, span])
+            rows = torch.from_numpy(agent.scaling.table[:, span])
             self.shift, self.gain, self.limit = (
                 nn.Buffer(rows[i].clone()) for i in (SHIFT, GAIN, LIMIT)
             )
@@ -47,14 +47,14 @@ class Policy(nn.Module):
 
     def __init__(self, agent: DQN) -> None:
         super().__init__()
-        learner, reader = cast(TorchLearner, agent._learner), agent._reader
+        learner, reader = cast(TorchLearner, agent.learner), agent.reader
         self._model, self._head, self._coder = learner.model, learner.head, reader.observations
         pairs = zip(self._coder.leaves, self._coder.columns, strict=True)
         self.features = nn.ModuleList(_Features(agent, leaf, span) for leaf, span in pairs)
-        self.network = learner.player(agent._is_averaged)
+        self.network = learner.player(agent.is_averaged)
         self.actions = nn.Buffer(torch.tensor(reader.actions.actions(np.arange(reader.actions.n))))
         self._advantage = agent._settings.advantage * bool(learner.updates)
-        self._reward_scale = agent._scaling.reward_scale
+        self._reward_scale = agent.scaling.reward_scale
         parts = list(
             zip(self._coder.names(), (leaf.shape for leaf in self._coder.leaves), strict=True)
         )

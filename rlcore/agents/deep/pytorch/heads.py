@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlcore import checks, rules
-from rlcore.agents.deep.distributions import Categorical, Quantile
+from rlcore import rules
+from rlcore.agents.deep.heads.settings import Categorical, Quantile
 from rlcore.agents.deep.settings import Settings
 from rlcore.protocol import Array, State
+from rlcore.support import checks
 
 _LONGEST_HORIZON = 1000  # steps; stands in for 1 / (1 - γ) when γ is 1 or nearly so
 _MARGIN = 2.0

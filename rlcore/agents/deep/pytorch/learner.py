@@ -8,17 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlcore import checks, rules
-from rlcore.agents.deep.heads import DistributionHead, make_head
+from rlcore import rules
 from rlcore.agents.deep.learner import Rates, diverged
+from rlcore.agents.deep.pytorch.heads import DistributionHead, make_head
+from rlcore.agents.deep.pytorch.model import Model, tensors_of
+from rlcore.agents.deep.pytorch.optimiser import Adam
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
-from rlcore.agents.deep.torch_model import Model, tensors_of
-from rlcore.agents.deep.torch_optimiser import Adam
 from rlcore.protocol import Array, State
 from rlcore.replay.kernels import ACTION, DISCOUNT, NEXT, NOW, REWARD
 from rlcore.replay.ring import Rows
-from rlcore.transitions import Reader
+from rlcore.spaces.transitions import Reader
+from rlcore.support import checks
 
 _READ_EVERY = 100  # updates between two looks at an accelerator's loss
 

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from rlcore import checks
 from rlcore.agents.deep.architecture import is_large, plan_convolutions
-from rlcore.agents.deep.distributions import Categorical, Distribution, Quantile
+from rlcore.agents.deep.heads.settings import Categorical, Distribution, Quantile
 from rlcore.agents.deep.settings import DEFAULT, FOR_LARGE_IMAGES, FOR_SMALL_IMAGES, Settings
 from rlcore.replay.priorities import Prioritized
 from rlcore.replay.ring import bytes_per_row
 from rlcore.schedules import check_setting
 from rlcore.spaces.images import Image
-from rlcore.transitions import Reader
+from rlcore.spaces.transitions import Reader
+from rlcore.support import checks
 
 _DEFAULT_REPLAY_BYTES = 2**30
 
