@@ -4,17 +4,16 @@ No agent is told the length of its run. The final agent is scored, greedily. Eve
 results/learning.json.
 """
 
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from common import Grid, print_table, run_benchmark
-from peers import Peer, zoo_preset
-from tasks import (
+import rlcore
+from benchmarks.common import Grid, print_table, run_benchmark
+from benchmarks.peers import Peer, zoo_preset
+from benchmarks.tasks import (
     DQN_TASKS,
     ODD_CARTPOLE,
     OTHER_TASKS,
@@ -25,13 +24,9 @@ from tasks import (
     optimum,
     score,
 )
-
-import rlcore
+from examples import lander_score
 from rlcore.agents.deep.settings import DEFAULT
 from rlcore.experiments.job import SCORING_SEED
-
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
-import lander_score
 
 LANDER = "LunarLander-v3"
 CONTROL = [name for name in DQN_TASKS if name != "FrozenLake-v1"]

@@ -3,7 +3,6 @@
 Keeps every seed's score in results/reproductions.json, and draws the manual's pictures.
 """
 
-import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -11,19 +10,14 @@ from statistics import fmean, median
 from typing import Any
 
 import gymnasium as gym
-from common import Grid, print_table, run_benchmark
 
 import rlcore
+from benchmarks.common import Grid, print_table, run_benchmark
+from examples import frozen_lake, lander_agents, lander_score
 from rlcore import plot
 from rlcore.experiments.job import SCORING_SEED
 
-ROOT = Path(__file__).parents[1]
-sys.path.append(str(ROOT / "examples"))
-import frozen_lake
-import lander_agents
-import lander_score
-
-PICTURES = ROOT / "docs" / "pictures"
+PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
 TEST_EPISODES = 10_000
 LANDER = "LunarLander-v3"
 LAKES = {"the blog's settings": "published", "rlcore's default": "best"}

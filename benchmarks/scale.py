@@ -17,9 +17,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import psutil
-from common import load_results, save_results
 
 import rlcore
+from benchmarks.common import load_results, save_results
 
 
 def megabytes() -> float:

@@ -19,12 +19,12 @@ from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
-from common import load_results, print_table, save_results
-from other_peers import EPSILON, Stepper, with_pfrl, with_tianshou
-from peers import Peer
 from sb3_contrib import QRDQN
 
 import rlcore
+from benchmarks.common import load_results, print_table, save_results
+from benchmarks.other_peers import EPSILON, Stepper, with_pfrl, with_tianshou
+from benchmarks.peers import Peer
 
 ROUNDS = 3
 WARM_UP, DQN_STEPS, SLOW_STEPS, TABLE_STEPS = 1000, 10_000, 2000, 200_000

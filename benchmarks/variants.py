@@ -9,12 +9,12 @@ from time import process_time
 from typing import Any
 
 import gymnasium as gym
-from common import Grid, print_table, run_benchmark
 from minatar.gym import register_envs
-from peers import MINATAR, Peer
-from tasks import score
 
 import rlcore
+from benchmarks.common import Grid, print_table, run_benchmark
+from benchmarks.peers import MINATAR, Peer
+from benchmarks.tasks import score
 from rlcore import DQN, QTable
 
 VARIANTS = {

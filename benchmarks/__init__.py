@@ -1,0 +1,1 @@
+"""Measurements, each run from the root as `python -m benchmarks.NAME`."""

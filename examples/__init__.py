@@ -1,0 +1,1 @@
+"""Programs to read and run. The benchmarks import some of them."""
