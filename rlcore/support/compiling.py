@@ -16,12 +16,6 @@ _KERNEL_SOURCES = (
     "schedules.py",
     "support/compiling.py",
 )
-    "agents/*/**/*.py",
-    "replay/*.py",
-    "rules.py",
-    "schedules.py",
-    "discretizers/*.py",
-)
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
