@@ -2,7 +2,7 @@
 
 Arguments are numbers, NumPy arrays or torch tensors. `values` has the actions on its last axis,
 and the other arguments have its remaining axes. No rule sees an episode's end: that is in the
-`discount`.
+`discount`. The agents run these very functions, compiled or not.
 """
 
 import math
@@ -14,7 +14,9 @@ import numpy as np
 
 __all__ = [
     "advantage_learning_target",
+    "best_action",
     "best_value",
+    "categorical_loss",
     "categorical_projection",
     "discount",
     "double_q_value",
@@ -22,8 +24,10 @@ __all__ = [
     "expected_value",
     "factorised_noise",
     "huber_loss",
+    "huber_slope",
     "importance_weights",
     "masked",
+    "mean_value",
     "move_towards",
     "n_step_return",
     "narrow_gaps",
@@ -31,13 +35,17 @@ __all__ = [
     "q_learning_target",
     "quantile_levels",
     "quantile_loss",
+    "quantile_slope",
+    "softmax",
     "td_target",
+    "value_of",
 ]
 
 
 def _library(values: Any) -> Any:
     torch = sys.modules.get("torch")
-    return torch if torch is not None and isinstance(values, torch.Tensor) else np
+    is_tensor = torch is not None and isinstance(values, torch.Tensor)
+    return torch if is_tensor else getattr(values, "library", np)
 
 
 def discount(gamma: float, terminated: Any) -> Any:
@@ -70,6 +78,25 @@ def best_value(values: Any, mask: Any = None) -> Any:
     return best if mask is None else library.where((mask != 0).any(-1), best, 0.0)
 
 
+def best_action(values: Any, mask: Any = None) -> Any:
+    """Return the first of the allowed actions with the highest value."""
+    return masked(values, mask).argmax(-1)
+
+
+def mean_value(values: Any, mask: Any = None) -> Any:
+    """Return the mean value of the allowed actions, or 0 where none is allowed."""
+    if mask is None:
+        return values.mean(-1)
+    return _library(values).where(mask != 0, values, 0.0).sum(-1) / (mask != 0).sum(-1).clip(1)
+
+
+def value_of(values: Any, action: Any) -> Any:
+    """Return ``values[action]``, for each row with its own action."""
+    library = _library(values)
+    take = np.take_along_axis if library is np else library.take_along_dim
+    return take(values, action[..., None], -1)[..., 0]
+
+
 def q_learning_target(reward: Any, discount: Any, next_values: Any, next_mask: Any = None) -> Any:
     """Return ``reward + discount * max Q(next_obs, ·)`` over allowed actions (Watkins 1989)."""
     return td_target(reward, discount, best_value(next_values, next_mask))
@@ -77,25 +104,21 @@ def q_learning_target(reward: Any, discount: Any, next_values: Any, next_mask: A
 
 def double_q_value(chooser: Any, judge: Any, mask: Any = None) -> Any:
     """Return ``judge[argmax chooser]`` over allowed actions (van Hasselt 2010)."""
-    library = _library(judge)
-    take = np.take_along_axis if library is np else library.take_along_dim
-    return take(judge, masked(chooser, mask).argmax(-1)[..., None], -1)[..., 0]
+    return value_of(judge, best_action(chooser, mask))
 
 
 def expected_value(values: Any, epsilon: float, mask: Any = None) -> Any:
     """Return the mean value of an ε-greedy choice: expected SARSA's (van Seijen et al. 2009)."""
-    if mask is None:
-        return move_towards(best_value(values), values.mean(-1), epsilon)
-    allowed = mask != 0
-    mean = _library(values).where(allowed, values, 0.0).sum(-1) / allowed.sum(-1).clip(1)
-    return move_towards(best_value(values, mask), mean, epsilon)
+    return move_towards(best_value(values, mask), mean_value(values, mask), epsilon)
 
 
 def n_step_return(rewards: Sequence[Any], discounts: Sequence[Any]) -> tuple[Any, Any]:
     """Fold consecutive steps into one `(reward, discount)` (Sutton and Barto 2018, chapter 7)."""
     total, weight = 0.0, 1.0
-    for reward, step_discount in zip(rewards, discounts, strict=True):
-        total, weight = total + weight * reward, weight * step_discount
+    if len(rewards) != len(discounts):
+        raise ValueError("rewards and discounts must be equally long")
+    for step in range(len(rewards)):
+        total, weight = total + weight * rewards[step], weight * discounts[step]
     return total, weight
 
 
@@ -119,13 +142,18 @@ def narrow_gaps(values: Any, factor: float) -> Any:
 
 def huber_loss(error: Any, threshold: float = 1.0) -> Any:
     """Return ``error² / 2`` within the threshold, continued linearly beyond it (Huber 1964)."""
-    inner = _library(error).clip(error, -threshold, threshold)
+    inner = huber_slope(error, threshold)
     return inner * (error - inner / 2)
 
 
-def dueling_values(state_value: Any, advantages: Any) -> Any:
-    """Return ``V + A - mean(A)`` (Wang et al. 2016)."""
-    return advantages + (state_value - advantages.mean(-1))[..., None]
+def huber_slope(error: Any, threshold: float = 1.0) -> Any:
+    """Return the derivative of `huber_loss`."""
+    return _library(error).clip(error, -threshold, threshold)
+
+
+def dueling_values(state_value: Any, advantages: Any, mask: Any = None) -> Any:
+    """Return ``V + A - mean(A)`` (Wang et al. 2016). The mean leaves out what is masked."""
+    return advantages + (state_value - mean_value(advantages, mask))[..., None]
 
 
 def priority(error: Any, alpha: float, floor: float = 0.0) -> Any:
@@ -144,11 +172,27 @@ def categorical_projection(returns: Any, probabilities: Any, atoms: Any) -> Any:
     The returns are on the last axis. `atoms` rises, evenly or not; what lies outside goes to its
     ends. Within them, the mean stays the same.
     """
-    library = _library(returns)
-    passed = ((returns[..., None] - atoms[:-1]) / (atoms[1:] - atoms[:-1])).clip(0, 1)
+    passed = ((returns[..., None] - atoms[:-1]) * (1 / (atoms[1:] - atoms[:-1]))).clip(0, 1)
     above = (probabilities[..., None, :] @ passed)[..., 0, :]
     total = probabilities.sum(-1)[..., None]
-    return (-library.diff(library.concatenate([total, above, 0 * total], -1))).clip(0)
+    reaching = _library(returns).concatenate([total, above, 0 * total], -1)
+    return (reaching[..., :-1] - reaching[..., 1:]).clip(0)
+
+
+def softmax(logits: Any) -> Any:
+    """Return probabilities in proportion to ``exp(logits)``, over the last axis."""
+    odds = _library(logits).exp(logits - best_value(logits)[..., None])
+    return odds * (1 / odds.sum(-1))[..., None]
+
+
+def categorical_loss(logits: Any, wanted: Any) -> Any:
+    """Return the Kullback-Leibler divergence of ``softmax(logits)`` from the `wanted` ones.
+
+    Its derivative is ``softmax(logits) - wanted``.
+    """
+    library, shifted = _library(logits), logits - best_value(logits)[..., None]
+    surprise = (wanted * (library.log(wanted.clip(1e-30)) - shifted)).sum(-1)
+    return (surprise + library.log(library.exp(shifted).sum(-1))).clip(0)
 
 
 def quantile_levels(n: int) -> Any:
@@ -162,9 +206,21 @@ def quantile_loss(quantiles: Any, samples: Any, levels: Any, kappa: float = 0.0)
     It is least for the samples' own quantiles. With `kappa`, the second factor is the Huber loss
     divided by `kappa` (Dabney et al. 2018).
     """
+    errors, weights = _weighted_pairs(quantiles, samples, levels)
+    sizes = huber_loss(errors, kappa) * (1 / kappa) if kappa else abs(errors)
+    return (weights * sizes).mean(-1).mean(-1)
+
+
+def quantile_slope(quantiles: Any, samples: Any, levels: Any, kappa: float = 0.0) -> Any:
+    """Return the derivative of `quantile_loss` by each quantile."""
+    errors, weights = _weighted_pairs(quantiles, samples, levels)
+    slopes = huber_slope(errors, kappa) * (1 / kappa) if kappa else _library(errors).sign(errors)
+    return -(weights * slopes).mean(-1) / quantiles.shape[-1]
+
+
+def _weighted_pairs(quantiles: Any, samples: Any, levels: Any) -> tuple[Any, Any]:
     errors = samples[..., None, :] - quantiles[..., None]
-    weights = _library(errors).where(errors < 0, 1 - levels[:, None], levels[:, None])
-    return (weights * (huber_loss(errors, kappa) / kappa if kappa else abs(errors))).mean((-2, -1))
+    return errors, _library(errors).where(errors < 0, 1 - levels[:, None], levels[:, None])
 
 
 def factorised_noise(normal: Any) -> Any:

@@ -1,3 +1,4 @@
+import numba
 import numpy as np
 import pytest
 import torch
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 from worlds import random_mdp
 
 from rlcore import planning, rules
+from rlcore.support import compiled_rules
 
 numbers = st.floats(-100, 100)
 shares = st.floats(0, 1)
@@ -133,3 +135,39 @@ def test_the_quantile_loss_is_least_at_the_quantiles(samples, n, seed):
 def test_factorised_noise_is_a_signed_root(normal):
     noise = rules.factorised_noise(normal)
     assert noise * abs(noise) == pytest.approx(normal)
+
+
+@given(seeds, st.sampled_from([0, 0.3, 5]))
+def test_each_slope_is_the_derivative_of_its_loss(seed, kappa):
+    outputs, others = torch.from_numpy(np.random.default_rng(seed).normal(0, 2, (2, 3, 5)))
+    levels, wanted = torch.tensor(rules.quantile_levels(5)), others.softmax(-1)
+    pairs = outputs.requires_grad_(), others, levels, kappa
+    divergence = torch.nn.functional.kl_div(outputs.log_softmax(-1), wanted, reduction="none")
+    torch.testing.assert_close(rules.categorical_loss(outputs, wanted), divergence.sum(-1))
+    for loss, slope in (
+        (rules.huber_loss(outputs, kappa), rules.huber_slope(outputs, kappa)),
+        (rules.quantile_loss(*pairs), rules.quantile_slope(*pairs)),
+        (rules.categorical_loss(outputs, wanted), rules.softmax(outputs) - wanted),
+    ):
+        torch.testing.assert_close(torch.autograd.grad(loss.sum(), outputs)[0], slope)
+
+
+def over_a_row(values, judge, mask):
+    return (
+        compiled_rules.rules.q_learning_target(1.0, rules.discount(0.5, False), values, mask),
+        rules.double_q_value(values, judge, mask),
+        rules.expected_value(values, 0.3, mask),
+        rules.best_value(values),
+        rules.n_step_return(values, judge)[0],
+    )
+
+
+in_a_kernel = numba.njit(over_a_row)
+
+
+@given(rows, seeds, st.booleans())
+def test_kernels_run_the_same_rules(values, seed, masked):
+    judge, draws = np.random.default_rng(seed).normal(size=(2, len(values)))
+    expected = over_a_row(values, judge, draws > 0 if masked else None)
+    for mask in [draws > 0] if masked else [None, np.empty(0, bool)]:
+        assert in_a_kernel(values, judge, mask) == pytest.approx(np.array(expected), abs=1e-9)

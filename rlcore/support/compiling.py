@@ -14,7 +14,7 @@ _KERNEL_SOURCES = (
     "discretizers/*.py",
     "rules.py",
     "schedules.py",
-    "support/compiling.py",
+    "support/compil*.py",
 )
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
