@@ -25,7 +25,7 @@ from benchmarks.tasks import (
     score,
 )
 from examples import lander_score
-from rlcore.agents.deep.settings import DEFAULT
+from rlcore.agents.deep.settings import Settings
 from rlcore.experiments.job import SCORING_SEED
 
 LANDER = "LunarLander-v3"
@@ -55,7 +55,7 @@ ABLATION_TASKS = {
 
 
 def ablated(**changes: Any) -> Callable[..., rlcore.DQN]:
-    return partial(rlcore.DQN._from_preset, replace(DEFAULT, **changes))
+    return lambda *spaces, seed: rlcore.DQN.from_preset(Settings(seed=seed, **changes), *spaces)
 
 
 def scores_and_time(run: rlcore.Run) -> Any:
@@ -65,10 +65,10 @@ def scores_and_time(run: rlcore.Run) -> Any:
 
 def with_both_weights(agent: rlcore.DQN, env: Env, seed: int) -> dict[str, float]:
     """Training never reads the average, so one run scores both sets of weights, in pairs."""
-    settings = agent._settings
-    agent._settings = replace(settings, average_rate=0.0)
+    settings = agent.resolved
+    agent.resolved = replace(settings, average_rate=0.0)
     latest = score(agent, env, seed, episodes=20)
-    agent._settings = settings
+    agent.resolved = settings
     return {"latest": latest, "score": score(agent, env, seed, episodes=20)}
 
 

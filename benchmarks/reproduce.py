@@ -60,7 +60,7 @@ def draw_lakes(runs: dict[str, list[rlcore.Run]]) -> None:
 
 
 def exact_success(agent: rlcore.QTable, env: gym.Env[Any, Any], seed: int) -> float:
-    is_default = agent._settings.gamma != frozen_lake.MODES["published"][0]["gamma"]
+    is_default = agent.resolved.gamma != frozen_lake.MODES["published"][0]["gamma"]
     if is_default and (seed, agent.episodes) == (SCORING_SEED, LAKE_EPISODES[-1]):
         save_picture(frozen_lake.draw_policy(agent), "lake-policy.png")
     return frozen_lake.exact_success(agent, env)

@@ -95,7 +95,7 @@ class Corridor(gym.Env[Any, Any]):
 
 def value_error(agent: Any, unit: float) -> float:
     """Return how far the agent's worst estimate in the `Corridor` is from the truth."""
-    exact = planning.value_iteration(Corridor.transitions, gamma=agent._settings.gamma)
+    exact = planning.value_iteration(Corridor.transitions, gamma=agent.resolved.gamma)
     return float(np.abs([agent.q_values(state) / unit for state in range(5)] - exact).max())
 
 

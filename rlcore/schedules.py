@@ -1,13 +1,15 @@
 """Settings that vary over a run."""
 
 import math
-from dataclasses import KW_ONLY, asdict, dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
 from rlcore.protocol import Array, State
 from rlcore.support import checks
+from rlcore.support.parts import describe_function
 
 
 @dataclass(frozen=True)
@@ -97,45 +99,54 @@ class InverseSchedule(_Span):
         return np.maximum(self.start * (self.scale / (self.scale + t)) ** self.power, self.end)
 
 
-Schedule = LinearSchedule | ExponentialSchedule | InverseSchedule
-Setting = float | Schedule
-_KINDS = {"linear": LinearSchedule, "exponential": ExponentialSchedule, "inverse": InverseSchedule}
+class OwnSchedule:
+    """A user's function of the step count, whose every answer is checked."""
+
+    per = "step"
+
+    def __init__(self, function: Callable[[int], float], name: str, high: float) -> None:
+        self.function, self._name, self._high = function, name, high
+
+    def __call__(self, t: int) -> float:
+        value: Any = self.function(t)
+        value = value.item() if np.shape(value) == () and hasattr(value, "item") else value
+        return checks.number(f"{self._name} at step {t:,}", value, 0, self._high)
+
+    def describe(self) -> State:
+        """See `parts.describe`."""
+        return describe_function(self.function)
+
+
+SCHEDULES = (LinearSchedule, ExponentialSchedule, InverseSchedule)
+Setting = float | Callable[[int], float]
+"""A number, one of the schedules above, or any function of the step count."""
 
 
 def check_setting(name: str, value: Any, high: float = math.inf, visits: bool = False) -> Setting:
     """Return a number or schedule that stays in [0, high]."""
-    if type(value) not in _KINDS.values():
-        if callable(value):
-            raise TypeError(f"{name} must be a number or one of rlcore's schedules, not {value!r}")
+    if type(value) in SCHEDULES:
+        checks.number(f"the start of {name}", value.start, 0, high)
+        checks.number(f"the end of {name}", value.end, 0, high)
+        if value.per == "visit" and not visits:
+            raise ValueError(
+                f"{name} can't use per=\"visit\", which is for a table's learning_rate"
+            )
+    elif not callable(value):
         return checks.number(name, value, 0, high)
-    schedule: Schedule = value
-    checks.number(f"the start of {name}", schedule.start, 0, high)
-    checks.number(f"the end of {name}", schedule.end, 0, high)
-    if schedule.per == "visit" and not visits:
-        raise ValueError(f"{name} can't use per=\"visit\", which is for a QTable's learning_rate")
+    elif not isinstance(value, OwnSchedule):
+        if getattr(value, "per", "step") != "step":
+            raise ValueError(f"{name} is your own function, which is given the count of steps only")
+        try:
+            (value := OwnSchedule(value, name, high))(0)
+        except TypeError as error:
+            raise TypeError(f"{name} must turn a step count into a number: {error}") from error
+    schedule: Setting = value
     return schedule
 
 
-def current(setting: Setting, steps: int, episodes: int) -> float:
-    """Return a setting's value for an agent of this age."""
-    if isinstance(setting, _Span):
-        return setting(steps if setting.per == "step" else episodes)
-    return setting
-
-
-def describe_settings(settings: Any) -> State:
-    """Return a dataclass of settings, some of them schedules, as plain data."""
-    kinds = {schedule: kind for kind, schedule in _KINDS.items()}
-    return {
-        name: {"kind": kinds[type(value)], **asdict(value)} if type(value) in kinds else value
-        for name, value in vars(settings).items()
-    }
-
-
-def build_settings(description: State) -> dict[str, Any]:
-    """Turn the result of `describe_settings` into keywords."""
-
-    def schedule(kind: str, **keywords: Any) -> Any:
-        return _KINDS[kind](**keywords)
-
-    return {name: schedule(**v) if isinstance(v, dict) else v for name, v in description.items()}
+def current(setting: Any, steps: int, episodes: int) -> float:
+    """Return a checked setting's value for an agent of this age."""
+    if type(setting) is float:
+        return setting
+    value: float = setting(steps if setting.per == "step" else episodes)
+    return value

@@ -254,7 +254,7 @@ def test_counters_are_read_only(trained):
         ("learning_rate", np.nan),
         ("epsilon", rlcore.LinearSchedule(2, 0, duration=9)),
         ("epsilon", rlcore.LinearSchedule(1, 0, duration=9, per="visit")),
-        ("epsilon", lambda t: 0.1),
+        ("epsilon", lambda t: 1.1),
         ("n_step", 0),
         ("n_step", 1.5),
         ("seed", -1),

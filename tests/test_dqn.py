@@ -13,15 +13,19 @@ from worlds import TableWorld, Walk, dqn, random_mdp, same_state, train
 
 import rlcore
 from rlcore import DQN, planning, rules
-from rlcore.agents.deep.settings import CLASSIC, SQUARED
+from rlcore.agents.deep import presets
+from rlcore.agents.deep.settings import SQUARED, Settings
+from rlcore.replay.minibatch import ERROR, NEXT_VALUE, WEIGHT
+from rlcore.replay.sampler import Returns
 
 SPACES = Walk.observation_space, Walk.action_space
 HERE = np.float32([0.1, 0.2])
+CLASSIC = Settings(**presets.CLASSIC)
 backends = pytest.mark.parametrize("backend", ["fused", "torch"])
 
 any_settings = st.builds(
     lambda target, **parts: replace(CLASSIC, learning_starts=10**6, **target, **parts),
-    st.sampled_from([{"target_every": 10**6}, {"target_every": 0, "target_rate": 0.3}]),
+    st.sampled_from([{"target_every": 10**6}, {"target_every": None, "target_rate": 0.3}]),
     hidden=st.lists(st.sampled_from([3, 5, 16, 37, 70]), max_size=3).map(tuple),
     batch_size=st.sampled_from([1, 7, 16, 50]),
     n_step=st.integers(1, 3),
@@ -39,11 +43,7 @@ any_settings = st.builds(
 
 
 def with_experience(settings, backend, masked):
-    parts = {
-        name: getattr(settings, name) or False for name in ("double", "dueling", "prioritized")
-    }
-    agent = DQN._from_preset(settings, *SPACES, backend=backend, seed=0, **parts)
-    assert agent._settings == settings
+    agent = DQN.from_preset(replace(settings, backend=backend, seed=0), *SPACES)
     train(agent, Walk(masked=masked), steps=40)
     return agent
 
@@ -51,16 +51,19 @@ def with_experience(settings, backend, masked):
 @given(any_settings, st.booleans())
 def test_the_learners_agree_in_loss_and_weights(settings, masked):
     agents = [with_experience(settings, backend, masked) for backend in ("fused", "torch")]
-    tallies = [agent._keep_tally() for agent in agents]
+    tallies = [agent.tally for agent in agents]
     for update in range(6):
         for agent in agents:
             agent._update()
             if update == 2:
                 agent.learner.copy_to_target()
+                agent._sampler.forget_values()
             train(agent, Walk(masked=masked), steps=3, seed=update)
         assert tallies[0].loss == pytest.approx(tallies[1].loss, rel=1e-3, abs=1e-6)
         assert tallies[0].value == pytest.approx(tallies[1].value, rel=1e-3, abs=1e-4)
-        np.testing.assert_allclose(*(a._sampler.errors for a in agents), rtol=1e-3, atol=1e-4)
+        np.testing.assert_allclose(
+            *(a._sampler._batch.numbers[ERROR] for a in agents), rtol=1e-3, atol=1e-4
+        )
     fused, twin = (agent.learner.state_dict() for agent in agents)
     assert fused.pop("updates") == twin.pop("updates") == 6
     assert fused.keys() == twin.keys()
@@ -79,10 +82,13 @@ def test_the_loss_is_the_rules(backend, masked, double, dueling, weighted, advan
     target_network = copy.deepcopy(agent.network)
     for parameter in agent.network.parameters():
         parameter.detach().mul_(-2)
-    rows = agent._replay.rows
-    obs, next_obs = torch.from_numpy(rows.observations[:40]).unbind(1)
-    action, reward, discount = torch.from_numpy(rows.outcomes[:40, :3]).T
-    next_mask = torch.from_numpy(~rows.forbidden[:40, 1]) if masked else None
+    batch = agent._sampler.draw(Returns(1), 0, 0)
+    obs, next_obs = torch.from_numpy(batch.observations)
+    action, (reward, discount) = (
+        torch.from_numpy(batch.actions[0]),
+        torch.tensor(batch.numbers[:2, :40]),
+    )
+    next_mask = torch.from_numpy(~batch.forbidden[1]) if masked else None
     taken = range(40), action.long()
     next_values = rules.narrow_gaps(target_network(next_obs), advantage)
     target = rules.q_learning_target(reward, discount, next_values, next_mask)
@@ -93,11 +99,12 @@ def test_the_loss_is_the_rules(backend, masked, double, dueling, weighted, advan
     best = rules.best_value(values)
     target = rules.advantage_learning_target(target, values[taken], best, advantage)
     misses = (agent.network(obs)[taken] - target).detach().numpy()
-    weights, errors = np.linspace(0, 1, 40 * weighted), np.empty(40 * weighted)
-    expected = (rules.huber_loss(misses, threshold) * (weights if weighted else 1)).mean()
-    loss, _ = agent.learner.update(rows, np.arange(40), weights, errors, (0.0, 0.0, 0.0))
-    assert loss == pytest.approx(expected, rel=1e-4)
-    assert errors == pytest.approx(misses[: len(errors)], abs=1e-5)
+    batch.numbers[WEIGHT, :40] = weights = np.linspace(0, 1, 40) if weighted else 1
+    assert np.isnan(batch.numbers[NEXT_VALUE, :40]).all()
+    loss, _, error = agent.learner.update(batch, (0.0, 0.0, 0.0))
+    assert loss == pytest.approx((rules.huber_loss(misses, threshold) * weights).mean(), rel=1e-4)
+    assert batch.numbers[ERROR, :40] == pytest.approx(misses, abs=1e-5)
+    assert error == pytest.approx(abs(misses).mean(), rel=1e-4)
 
 
 def test_remembered_targets_follow_the_ring_and_the_target():
@@ -237,7 +244,7 @@ def test_dropout_and_batch_norm(make, tmp_path):
     rlcore.save(agent, tmp_path / "agent")
     with pytest.raises(ValueError, match="network="):
         rlcore.load(tmp_path / "agent")
-    with pytest.raises(ValueError, match=r"network\.weight was None"):
+    with pytest.raises(ValueError, match="network"):
         rlcore.load(tmp_path / "agent", network=nn.Linear(2, 3))
     twins = [rlcore.load(tmp_path / "agent", network=noisy_network()), copy.deepcopy(agent)]
     for each in (agent, *twins):
@@ -320,10 +327,10 @@ def test_backends_follow_a_fixed_rule_and_files_cross_over(tmp_path):
 
 
 def test_defaults_adapt_to_what_is_given():
-    assert DQN(*SPACES, buffer_size=50)._settings.batch_size == 50
+    assert DQN(*SPACES, buffer_size=50).resolved.batch_size == 50
     pixels = spaces.Box(0, 255, (210, 160, 3), np.uint8)
     agent = DQN(pixels, spaces.Discrete(2), hidden=(4,))
-    assert 2**29 < agent._settings.buffer_size * 210 * 160 * 3 <= 2**30
+    assert 2**29 < agent.resolved.buffer_size * 210 * 160 * 3 <= 2**30
 
 
 @pytest.mark.parametrize(

@@ -236,7 +236,7 @@ def test_a_named_combination_has_its_own_settings_in_a_worker():
     packed = pack(Job(make_agent=rlcore.DQN.rainbow, **dict.fromkeys(OTHER_FIELDS)), "")[1]
     sent = pickle.loads(packed).make_agent
     assert sent == rlcore.DQN.rainbow
-    assert sent(image, gym.spaces.Discrete(2))._settings.train_every == 8
+    assert sent(image, gym.spaces.Discrete(2)).resolved.train_every == 8
 
 
 def test_a_run_that_raises_or_dies_loses_no_other(tmp_path, caplog):

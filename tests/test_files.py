@@ -131,7 +131,7 @@ def test_cut_foreign_pickled_and_newer_files_are_refused(saved, tmp_path):
         metadata = file.metadata()
     for tensors, labels, cause in (
         (load_file(saved), None, "not one that rlcore saved"),
-        (load_file(saved), {**metadata, "format_version": "2"}, "version 2.*newer rlcore"),
+        (load_file(saved), {**metadata, "format_version": "3"}, "version 3.*newer rlcore"),
         ({"x": np.zeros(1)}, metadata, "damaged"),
     ):
         save_file(tensors, path, labels)
@@ -143,7 +143,7 @@ def test_cut_foreign_pickled_and_newer_files_are_refused(saved, tmp_path):
 
 def test_a_replay_that_points_outside_its_spaces_is_refused(saved):
     contents = read(saved)
-    contents["agent"]["learning"]["replay"]["outcomes"][0, 0] = 3
+    contents["agent"]["learning"]["replay"]["action"][0, 0] = 3
     write(saved, contents)
     with pytest.raises(ValueError, match="outside its spaces"):
         rlcore.load(saved)

@@ -8,7 +8,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from worlds import same_state
 
 from rlcore import LinearSchedule, PrioritizedReplayBuffer, ReplayBuffer, rules
-from rlcore.replay.ring import no_open_steps
+from rlcore.replay.ring import no_latest_steps
 
 STATES, ACTIONS = spaces.Discrete(1000, start=-1), spaces.Discrete(2, start=5)
 
@@ -92,11 +92,11 @@ def test_retired_steps_are_not_drawn(oldest, kept):
     for step in range(13):
         buffer.add(0, 5, step, 0, True, False)
     buffer._ring.draw(slots, oldest)
-    assert set(buffer._ring.rows.outcomes[slots, 1]) == set(kept)
+    assert set(buffer._ring.rows.steps["reward"][slots]) == set(kept)
 
 
 def test_a_return_never_grows_in_a_row_that_another_stream_has_taken():
-    buffer, slow = ReplayBuffer(STATES, ACTIONS, capacity=4, n_step=3, gamma=1), no_open_steps(1, 3)
+    buffer, slow = ReplayBuffer(STATES, ACTIONS, capacity=4, n_step=3, gamma=1), no_latest_steps(1)
     for state, others in enumerate((2, 1, 0)):
         step = (np.uint16([state]), 0, 1.0, 1.0, np.uint16([state + 1]), False, None, None)
         buffer._ring.add(slow, step)

@@ -158,7 +158,7 @@ def test_traces_fade_out_so_their_cost_is_bounded():
     agent = QTable(spaces.Discrete(10**6), ACTIONS, rule="sarsa", trace_decay=0.5)
     for state in range(500):
         agent.observe(state, 0, 1, state + 1, False, False)
-    assert 10 < agent._trajectory.pending[0].live < 40
+    assert 10 < agent.trajectory.pending[0].live < 40
 
 
 def test_tiles_share_the_learning_rate():

@@ -18,6 +18,8 @@ from rlcore.agents.deep.pytorch import learner as torch_learner
 from rlcore.agents.deep.pytorch.heads import CategoricalHead, QuantileHead
 from rlcore.agents.deep.pytorch.model import choose_device
 from rlcore.agents.deep.pytorch.modules import NoisyLinear
+from rlcore.replay.minibatch import WEIGHT
+from rlcore.replay.sampler import Returns
 
 SPACES = Walk.observation_space, Walk.action_space
 HERE = np.float32([0.1, 0.2])
@@ -156,16 +158,15 @@ def test_importance_weights_reach_every_loss(distribution):
     agent = dqn(DQN.classic, distribution=distribution, backend="torch")(*SPACES)
     train(agent, Walk(), steps=30)
 
-    def loss(slots, weights):
-        batch = (
-            agent._replay.rows,
-            np.array(slots),
-            np.array(weights, float),
-            np.empty(len(weights)),
-        )
-        return agent.learner.update(*batch, (0.0, 0.0, 0.0))[0]
+    batch = agent._sampler.draw(Returns(1), 0, 0)
 
-    assert loss([3, 7], [1, 0.2]) == pytest.approx((loss([3], []) + 0.2 * loss([7], [])) / 2)
+    def loss(*weights):
+        batch.numbers[WEIGHT] = 0
+        batch.numbers[WEIGHT, :2] = weights
+        return agent.learner.update(batch, (0.0, 0.0, 0.0))[0]
+
+    assert loss(1, 0.2) == pytest.approx(loss(1, 0) + 0.2 * loss(0, 1))
+    assert loss(0, 0) == 0 < loss(0, 1)
 
 
 @pytest.mark.parametrize(("beta", "value"), [(1, 1), (0, 2.5)])
@@ -260,7 +261,7 @@ def test_only_a_large_network_is_moved_to_cuda(monkeypatch):
     [
         (lambda: DQN(*SPACES, double="yes"), "double"),
         (lambda: DQN(*SPACES, prioritized=0.6), r"prioritized must be .* Prioritized"),
-        (lambda: DQN(*SPACES, distribution="c51"), 'distribution must be None, "categorical"'),
+        (lambda: DQN(*SPACES, distribution="c51"), 'distribution must be False, "categorical"'),
         (lambda: DQN(*SPACES, distribution="quantile", backend="fused"), "fused.*distribution"),
         (lambda: DQN(*SPACES, noisy=True, backend="fused"), "fused.*noisy"),
         (lambda: DQN(*SPACES, noisy=True, network=nn.Linear(2, 3)), "noisy .* or network"),

@@ -74,9 +74,11 @@ def test_native_cartpoles_update_as_often_as_one(copies):
     history = train(agent, env, steps=500)
     assert agent.learner.updates == len(range(21, 501, 3))
     assert history.returns.tolist() == history.lengths.tolist()
-    observations, outcomes, _ = (array[:500] for array in agent._replay.rows)
+    observations, steps, _ = (array[:500] for array in agent._ring.rows)
     assert np.abs(observations[:, 0, 2]).max() < 0.21  # no step starts from a fallen pole
-    assert set(outcomes[:, 1].round()) == {1, 2, 3}
+    linked = np.flatnonzero(steps["link"])
+    assert len(linked) >= 500 - history.episodes - copies
+    assert (observations[linked, 1] == observations[linked + steps["link"][linked], 0]).all()
     assert train(agent, env, episodes=5).episodes == 5
 
 

@@ -1,63 +1,23 @@
-"""The side of a built-in agent that does not depend on how it learns."""
+"""What `QTable` and `DQN` both offer, built on the interface in `family.py`."""
 
-import copy
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from random import Random
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from gymnasium import Space
 
 from rlcore import rules
 from rlcore.agents.exploration import best_action, random_action
-from rlcore.protocol import Agent, Array, State
-from rlcore.schedules import Setting, current
-from rlcore.spaces import build_space, describe_space
-from rlcore.spaces.transitions import Reader, Trajectory, Transition, Transitions
+from rlcore.agents.persistence import Persistent
+from rlcore.protocol import Agent, Array
+from rlcore.schedules import current
+from rlcore.spaces import describe_space
 from rlcore.support import checks
 
 
-@dataclass
-class Tally:
-    """Running totals over updates, for logs."""
+class BuiltInAgent(Persistent):
+    """Acting, observing, and the questions that change nothing."""
 
-    updates: int = 0
-    loss: float = 0.0
-    value: float = 0.0
-
-    def add(self, loss: float, value: float) -> None:
-        """Count an update, with its loss and the value that it started from."""
-        self.updates += 1
-        self.loss += loss
-        self.value += value
-
-
-class BuiltInAgent(ABC):
-    """Counters, exploration, streams and state, shared by `QTable` and `DQN`."""
-
-    # Slots for what every step reads: they are found faster than entries of __dict__.
-    __slots__ = ("__dict__", "__weakref__", "_episodes", "_random", "_steps", "_tally")
-    _trajectory: Trajectory
-
-    def __init__(self, reader: Reader, epsilon: Setting, seed: int | None) -> None:
-        self.reader = reader
-        self._epsilon = epsilon
-        self._seed = checks.seed(seed)
-        self._random = Random(self._seed)  # for single numbers, much faster than NumPy's
-        self._steps = 0
-        self._episodes = 0
-        self._tally: Tally | None = None
-
-    @property
-    def observation_space(self) -> Space[Any]:
-        """The space that the agent was built for."""
-        return self.reader.observations.space
-
-    @property
-    def action_space(self) -> Space[Any]:
-        """The space that the agent was built for."""
-        return self.reader.actions.space
+    __slots__ = ()
 
     @property
     def steps(self) -> int:
@@ -72,7 +32,7 @@ class BuiltInAgent(ABC):
     @property
     def epsilon(self) -> float:
         """The present chance of a random action."""
-        return current(self._epsilon, self._steps, self._episodes)
+        return current(self.resolved.epsilon, self._steps, self._episodes)
 
     def act(self, obs: Any, *, greedy: bool = False, mask: Any = None) -> Any:
         """Choose an allowed action: ε-greedily, or with `greedy` the first argmax of `q_values`."""
@@ -82,66 +42,16 @@ class BuiltInAgent(ABC):
             mask = reader.choices(mask)
         random = self._random.random
         if greedy:
-            index = best_action(self._preferences(state, True), mask, None)
-        elif random() < current(self._epsilon, self._steps, self._episodes):
+            index = best_action(self.preferences_of(state, True), mask, None)
+        elif current(self.resolved.epsilon, self._steps, self._episodes) > random():
             index = random_action(reader.actions.n, mask, random())
         else:
-            index = best_action(self._preferences(state, False), mask, random)
+            index = best_action(self.preferences_of(state, False), mask, random)
         return reader.actions.action(index)
 
-    def q_values(self, obs: Any, *, mask: Any = None) -> Array:
-        """Return each action's estimated return in the reward's own units, or -inf if masked."""
-        state = self.reader.obs(obs)
-        return self._q_values(state, None if mask is None else self.reader.choices(mask))
-
-    def stream(self) -> Agent:
-        """Return an agent that shares this one's learning and has its own trajectory.
-
-        Use one for each player of a game, or each copy of an environment.
-        """
-        return Stream(self)
-
-    def state_dict(self) -> State:
-        """Return a copy of the whole learning state."""
-        return copy.deepcopy(self.shared_state(replay=True))
-
-    def load_state_dict(self, state: State) -> None:
-        """Continue from the state of an agent with the same spaces and settings."""
-        checks.same(state["description"], self.describe(), "")
-        self._steps = checks.integer("steps", state["steps"], 0)
-        self._episodes = checks.integer("episodes", state["episodes"], 0)
-        self._random.setstate((3, tuple(state["random"].tolist()), None))
-        self._trajectory.last_obs = state["last_obs"]
-        self._load_learning(state["learning"])
-
-    def shared_state(self, replay: bool) -> State:
-        """Return the state, sharing its arrays."""
-        return {
-            "description": self.describe(),
-            "steps": self._steps,
-            "episodes": self._episodes,
-            "random": np.array(self._random.getstate()[1], np.uint32),
-            "last_obs": self._trajectory.last_obs,
-            "learning": self._learning_state(replay),
-        }
-
-    def describe(self) -> State:
-        return {
-            **self.describe_learning(),
-            "observation_space": describe_space(self.observation_space),
-            "action_space": describe_space(self.action_space),
-        }
-
-    def _keep_tally(self) -> Tally:
-        """Start the totals, which cost a little at each update, and return them."""
-        self._tally = self._tally or Tally()
-        return self._tally
-
     def act_batch(self, rows: Array, masks: Array | None, greedy: bool) -> Array:
-        """Return an action's index for each row, from one pass over the table or network."""
-        values = self._batch_preferences(rows, greedy)
-        if np.isnan(values).any():
-            raise ValueError("the agent's values contain NaN")
+        """Return an action's index for each encoded row, from one pass."""
+        values = self._checked_preferences(rows, greedy)
         if greedy:
             best: Array = rules.masked(values, masks).argmax(-1)
             return best
@@ -156,76 +66,11 @@ class BuiltInAgent(ABC):
             ]
         )
 
-    @abstractmethod
-    def _preferences(self, state: Any, greedy: bool) -> list[float]:
-        """Return what ranks the actions: in training, or in the order of `q_values`."""
-
-    @abstractmethod
-    def _batch_preferences(self, rows: Array, greedy: bool) -> Array: ...
-
-    @abstractmethod
-    def _q_values(self, state: Any, mask: Array | None) -> Array: ...
-
-    @abstractmethod
-    def learn(self, trajectory: Trajectory, transition: Transition) -> None: ...
-
-    @abstractmethod
-    def learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None: ...
-
-    @abstractmethod
-    def new_trajectory(self, copies: int = 1) -> Trajectory: ...
-
-    @abstractmethod
-    def describe_learning(self) -> State:
-        """Return the agent's `kind` and its resolved `settings`."""
-
-    @abstractmethod
-    def _learning_state(self, replay: bool) -> State: ...
-
-    @abstractmethod
-    def _load_learning(self, state: State) -> None: ...
-
-    @abstractmethod
-    def _rebuild(self, spaces: list[Space[Any]], state: State, **options: Any) -> None:
-        """Initialise a blank instance as the agent that `state` describes."""
-
-    @classmethod
-    def from_state(cls, state: State, **options: Any) -> Self:
-        agent = cls.__new__(cls)
-        agent.__setstate__((state, options, {}))
-        return agent
-
-    def _finish_building(self) -> None:
-        """Note which attributes a copy rebuilds. Any others are a subclass's, or the user's."""
-        self._own = {"_own", "_preset", *(name for name in vars(self) if name.startswith("_"))}
-
-    def options(self) -> dict[str, Any]:
-        """Return what a copy needs beside the state."""
-        return {}
-
-    def __getstate__(self) -> tuple[State, dict[str, Any], dict[str, Any]]:
-        # Copying the attributes would cut the ties between arrays and their views.
-        added = {name: value for name, value in vars(self).items() if name not in self._own}
-        return self.shared_state(replay=True), self.options(), added
-
-    def __setstate__(self, parts: tuple[State, dict[str, Any], dict[str, Any]]) -> None:
-        state, options, added = parts
-        names = ("observation_space", "action_space")
-        self._rebuild([build_space(state["description"][name]) for name in names], state, **options)
-        self.load_state_dict(state)
-        vars(self).update(added)
-
-
-class Stream:
-    """One more trajectory for an agent."""
-
-    def __init__(self, agent: BuiltInAgent) -> None:
-        self._agent = agent
-        self._trajectory = agent.new_trajectory()
-
-    def act(self, obs: Any, *, greedy: bool = False, mask: Any = None) -> Any:
-        """See `Agent`."""
-        return self._agent.act(obs, greedy=greedy, mask=mask)
+    def _checked_preferences(self, rows: Array, greedy: bool) -> Array:
+        values = self.preferences(rows, greedy)
+        if np.isnan(values).any():
+            raise ValueError("the agent's values contain NaN")
+        return values
 
     def observe(
         self,
@@ -239,11 +84,87 @@ class Stream:
         mask: Any = None,
         next_mask: Any = None,
     ) -> None:
-        """See `Agent`."""
-        transition = self._agent.reader.transition(
-            self._trajectory, obs, action, reward, next_obs, terminated, truncated, mask, next_mask
+        """Learn from one transition, whoever chose its action."""
+        transition = self.reader.transition(
+            self.trajectory, obs, action, reward, next_obs, terminated, truncated, mask, next_mask
         )
-        self._agent.learn(self._trajectory, transition)
+        self.learn(self.trajectory, transition)
+
+    def q_values(self, obs: Any, *, mask: Any = None) -> Array:
+        """Return each action's estimated return in the reward's own units, or -inf if masked."""
+        values = self.as_returns(np.array(self.preferences_of(self.reader.obs(obs), True)))
+        masked: Array = rules.masked(values, None if mask is None else self.reader.choices(mask))
+        return masked
+
+    def predict(self, observations: Any, *, mask: Any = None) -> Array:
+        """Return `act(greedy=True)` for each of many observations, as one array.
+
+        They may be batched as a vector environment does it, or be a list or a DataFrame. `mask`
+        has a row for each.
+        """
+        chunks = self._chunks(observations, mask)
+        best = [rules.masked(values, masks).argmax(-1) for values, masks in chunks]
+        return self.reader.actions.actions(np.concatenate([np.zeros(0, np.int64), *best]))
+
+    def predict_values(self, observations: Any, *, mask: Any = None) -> Array:
+        """Return `q_values` for each of many observations, given as for `predict`."""
+        chunks = self._chunks(observations, mask)
+        rows = [rules.masked(self.as_returns(v.astype(np.float64)), masks) for v, masks in chunks]
+        return np.concatenate([np.zeros((0, self.reader.actions.n)), *rows])
+
+    def _chunks(self, observations: Any, mask: Any) -> Iterator[tuple[Array, Array | None]]:
+        for rows, masks in self.reader.batches(observations, mask):
+            yield self._checked_preferences(rows, True), masks
+
+    def diagnostics(self) -> dict[str, float]:
+        """Return how learning goes: `steps`, `episodes`, `updates`, `epsilon` and three more.
+
+        `loss`, `mean_value` and `error` (the size of target minus value) are means over the last
+        500 to 1,000 updates, in the reward's own units, and NaN before the first.
+        """
+        counts = {"steps": self._steps, "episodes": self._episodes, "updates": self.tally.updates}
+        return {**counts, "epsilon": self.epsilon, **self.tally.recent()}
+
+    def start_from(self, source: "BuiltInAgent") -> None:
+        """Take over a trained agent's values, so that this one plays as it does and goes on.
+
+        The two need the same spaces and the same table or network. This agent keeps its own
+        settings, counters and replay.
+        """
+        if not isinstance(source, BuiltInAgent) or source.kind != self.kind:
+            raise TypeError(f"source must be a {self.kind}, not a {type(source).__name__}")
+        for name in ("observation_space", "action_space"):
+            theirs, ours = getattr(source, name), getattr(self, name)
+            if not checks.equal(describe_space(theirs), describe_space(ours)):
+                raise ValueError(f"source has the {name} {theirs}, but this agent has {ours}")
+        self.take_values(source)
+
+    def stream(self) -> Agent:
+        """Return an agent that shares this one's learning and has its own trajectory.
+
+        Use one for each player of a game, or each copy of an environment.
+        """
+        return Stream(self)
+
+
+class Stream:
+    """One more trajectory for an agent."""
+
+    def __init__(self, agent: BuiltInAgent) -> None:
+        self._agent, self._trajectory = agent, agent.new_trajectory()
+
+    def act(self, obs: Any, **keywords: Any) -> Any:
+        """See `Agent`."""
+        return self._agent.act(obs, **keywords)
+
+    def observe(self, *transition: Any, **keywords: Any) -> None:
+        """Call the agent's own `observe`, which a subclass may have changed."""
+        agent = self._agent
+        own, agent.trajectory = agent.trajectory, self._trajectory
+        try:
+            agent.observe(*transition, **keywords)
+        finally:
+            agent.trajectory = own
 
     def q_values(self, obs: Any, *, mask: Any = None) -> Array:
         """The agent's `q_values`."""

@@ -46,8 +46,7 @@ class SeparateCopies:
 
     def __init__(self, agent: Agent, env: VectorEnv[Any, Any, Any]) -> None:
         self._env = env
-        # A subclass of a built-in agent must get the calls itself, which its streams would skip.
-        has_streams = hasattr(agent, "stream") and not isinstance(agent, BuiltInAgent)
+        has_streams = hasattr(agent, "stream")
         any_agent: Any = agent
         self._streams = [any_agent.stream() if has_streams else agent for _ in range(env.num_envs)]
         self._filler = deepcopy(env.single_action_space).sample()

@@ -6,7 +6,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from rlcore.agents.agent import BuiltInAgent, Tally
+from rlcore.agents.agent import BuiltInAgent
+from rlcore.agents.tally import Tally
 from rlcore.protocol import FilePath, State
 from rlcore.running import History
 from rlcore.support.extras import needs
@@ -21,7 +22,7 @@ class _Figures:
         self.episode = self.steps_before = 0
 
     def start(self, agent: Any, history: History) -> None:
-        self._tally = agent._keep_tally() if isinstance(agent, BuiltInAgent) else Tally()
+        self._tally = agent.tally if isinstance(agent, BuiltInAgent) else Tally()
         self._mark(history)
 
     def _mark(self, history: History) -> None:

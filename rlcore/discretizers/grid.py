@@ -10,7 +10,7 @@ from gymnasium import Space
 from numpy.typing import ArrayLike
 
 from rlcore.discretizers.arguments import check_bins, check_grid, check_obs
-from rlcore.protocol import Array
+from rlcore.protocol import Array, State
 from rlcore.spaces import ObservationCoder
 from rlcore.spaces.leaves import numeric
 from rlcore.support import checks
@@ -102,6 +102,10 @@ class Discretizer:
 
     def widened(self, dimensions: int) -> "Discretizer":
         return Discretizer(edges=self._edges * dimensions) if self._one_for_all else self
+
+    def describe(self) -> State:
+        """Return the keywords that make an equal one."""
+        return {"edges": self.edges}
 
     def __repr__(self) -> str:
         return f"<Discretizer with bins {self.bins}>"

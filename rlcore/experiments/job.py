@@ -122,7 +122,7 @@ class Job:
             began = process_time()
         settings = {"env": describe_env(env), self.unit: self.lengths}
         if isinstance(agent, BuiltInAgent):
-            settings["agent"] = agent.describe_learning()
+            settings["agent"] = {"kind": agent.kind, "settings": agent.resolved.describe()}
         return {
             "marks": marks,
             "history": history._state(),

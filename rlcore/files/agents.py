@@ -22,36 +22,50 @@ def save(agent: BuiltInAgent, path: FilePath, *, replay: bool = True) -> None:
         raise TypeError(
             f"agent must be a QTable or a DQN, not a {type(agent).__name__}: save(agent, path)"
         )
-    write(path, {"agent": agent.shared_state(checks.flag("replay", replay))})
+    state = agent.shared_state(checks.flag("replay", replay))
+    if type(agent).state_dict is not BuiltInAgent.state_dict:  # a subclass has state of its own
+        state = {**agent.state_dict(), **state}
+    write(path, {"agent": state})
 
 
 def load(
     path: FilePath,
     *,
+    cls: type[BuiltInAgent] | None = None,
     network: "torch.nn.Module | None" = None,
     backend: str = "auto",
     device: "str | torch.device" = "auto",
+    **keywords: Any,
 ) -> Any:
     """Return the `QTable` or `DQN` in a saved file or a checkpoint.
 
     Args:
         path: The file.
+        cls: Your subclass of `QTable` or `DQN`, to get an instance of that.
         network: For a DQN with your own network, a module of the same form to take the weights.
         backend: `"auto"` keeps the backend that the DQN was saved with.
         device: As for `DQN`, whatever device the file was saved from.
+        keywords: Your own functions, which no file holds, under the keywords that took them; a
+            DQN's `threads`; and whatever more the constructor of `cls` needs.
     """
+    if cls is not None and not (isinstance(cls, type) and issubclass(cls, BuiltInAgent)):
+        raise TypeError(f"cls must be a subclass of QTable or DQN, not {cls!r}")
     contents = read(path)
     with restoring(path):
         if "experiment" in contents:
             raise ValueError("it holds the scores of an experiment's run, and no agent")
-        if "agent" not in contents:
+        state = contents.get("agent") or contents.get("own_agent")
+        if not isinstance(state, dict) or not {"description", "learning"} <= state.keys():
             raise ValueError("it holds your own kind of agent; pass it to train as its checkpoint")
-        state = contents["agent"]
-        kind = checks.choice("its kind", state["description"]["kind"], ("QTable", "DQN"))
-        if kind == "DQN":
+        family: type[BuiltInAgent] = QTable
+        if checks.choice("its kind", state["description"]["kind"], ("QTable", "DQN")) == "DQN":
             from rlcore.agents.deep.dqn import DQN
 
-            return DQN.from_state(state, network=network, backend=backend, device=device)
-        if network is not None or backend != "auto" or str(device) not in ("auto", "cpu"):
+            keeps_torch = backend == "auto" and state["learning"]["backend"] == "torch"
+            family, backend = DQN, "torch" if keeps_torch else backend
+            keywords |= {"network": network, "backend": backend, "device": device}
+        elif network is not None or backend != "auto" or str(device) not in ("auto", "cpu"):
             raise ValueError("it holds a QTable, which takes no network, backend or device")
-        return QTable.from_state(state)
+        if not issubclass(cls or family, family):
+            raise ValueError(f"it holds a {family.kind}, and cls is no subclass of that")
+        return (cls or family).from_state(state, **keywords)

@@ -13,7 +13,7 @@ from rlcore.files.tree import flatten, unflatten
 from rlcore.protocol import Array, FilePath, State
 from rlcore.support.writing import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _STRUCTURE = "structure"
 
 
@@ -39,7 +39,8 @@ def read(path: FilePath) -> State:
             metadata = file.metadata() or {}
             if metadata.get("format") != "rlcore":
                 raise ValueError(f"{name} is a safetensors file, but not one that rlcore saved")
-            if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
+            known = [str(number + 1) for number in range(FORMAT_VERSION)]
+            if (version := metadata.get("format_version")) not in known:
                 raise ValueError(
                     f"{name} has format version {version}, and this rlcore reads up to "
                     f"{FORMAT_VERSION}. Install a newer rlcore"
@@ -57,7 +58,7 @@ def restoring(path: FilePath) -> Iterator[None]:
     """Name the file in any complaint about its contents."""
     try:
         yield
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise ValueError(f"can't restore from {os.fspath(path)}: {error}") from error
-    except (LookupError, AttributeError) as error:
+    except (LookupError, AttributeError, RecursionError) as error:
         raise ValueError(f"{os.fspath(path)} is damaged ({error!r})") from error

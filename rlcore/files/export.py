@@ -45,8 +45,9 @@ def export_onnx(agent: DQN, path: FilePath, *, mask: bool = False) -> None:
 
     from rlcore.agents.deep.pytorch.policy import Policy
 
-    network = copy.deepcopy(agent.options()["network"])
-    twin = DQN.from_state(agent.shared_state(False), network=network, backend="torch", device="cpu")
+    network = copy.deepcopy(agent.resolved.network)
+    given, place = agent.not_in_files(), {"network": network, "backend": "torch", "device": "cpu"}
+    twin = DQN.from_state(agent.shared_state(False), **given | place)
     coder = agent.reader.observations
     names = [re.sub(r"\[(['\"]?)(.*?)\1\]", r".\2", name) for name in coder.names()]
     # torch takes an example's size of 0 or 1 as fixed.

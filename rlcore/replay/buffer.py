@@ -8,14 +8,16 @@ import numpy as np
 from gymnasium import Space
 
 from rlcore.protocol import Array, State
-from rlcore.replay.kernels import ACTION, DISCOUNT, NEXT, NOW, REWARD
-from rlcore.replay.priorities import Priorities, Prioritized
-from rlcore.replay.ring import Ring, no_open_steps
-from rlcore.schedules import Setting, current
+from rlcore.replay.minibatch import DISCOUNT, NEXT, NOW, REWARD, WEIGHT
+from rlcore.replay.priorities import Prioritized
+from rlcore.replay.ring import Ring, from_format_1, no_latest_steps
+from rlcore.replay.sampler import Returns, Sampler
+from rlcore.schedules import Setting
 from rlcore.spaces import describe_space
 from rlcore.spaces.leaves import numeric
 from rlcore.spaces.transitions import Reader, Trajectory
 from rlcore.support import checks
+from rlcore.support.parts import describe
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,9 @@ class ReplayBuffer:
         capacity = checks.integer("capacity", capacity)
         generator = np.random.default_rng(checks.seed(seed))
         self._ring = Ring(self._reader, capacity, "capacity", generator)
-        n_step = min(checks.integer("n_step", n_step), capacity)
-        self._trajectory = Trajectory(no_open_steps(1, n_step))
+        self._returns = Returns(min(checks.integer("n_step", n_step), capacity))
+        self._sampler = Sampler(self._ring, None, np.float64)
+        self._trajectory = Trajectory(no_latest_steps(1))
         self._episodes = 0
 
     def __len__(self) -> int:
@@ -92,54 +95,61 @@ class ReplayBuffer:
 
     def sample(self, batch_size: int) -> Batch:
         """Draw transitions uniformly, with replacement."""
-        slots = self._room_for(batch_size)
-        self._ring.draw(slots)
-        return self._batch(slots)
+        return self._sample(batch_size)[0]
+
+    def _sample(self, batch_size: int) -> tuple[Batch, Array]:
+        size, sampler = checks.integer("batch_size", batch_size), self._sampler
+        if not self._ring:
+            raise ValueError("the buffer is empty: add a transition before you sample")
+        if size != len(sampler.slots):
+            sampler.resize(size)
+        drawn = sampler.draw(self._returns, self._ring.added, self._episodes)
+        restore, forbidden = self._reader.observations.restore, drawn.forbidden
+        numbers = drawn.numbers[: WEIGHT + 1, :size].copy()
+        batch = Batch(
+            obs=restore(drawn.observations[NOW]),
+            action=self._reader.actions.actions(drawn.actions[0]),
+            reward=numbers[REWARD],
+            discount=numbers[DISCOUNT],
+            next_obs=restore(drawn.observations[NEXT]),
+            mask=~forbidden[NOW] if forbidden.size else None,
+            next_mask=~forbidden[NEXT] if forbidden.size else None,
+        )
+        return batch, numbers[WEIGHT]
 
     def state_dict(self) -> State:
         """Return a copy of the whole state, for your own agent's checkpoint."""
-        trajectory = {"pending": self._trajectory.pending, "last_obs": self._trajectory.last_obs}
+        trajectory = {"latest": self._trajectory.pending, "last_obs": self._trajectory.last_obs}
         state = {"ring": self._ring.state_dict(True), "episodes": self._episodes, **trajectory}
-        return {"settings": self._describe(), **copy.deepcopy(state)}
+        return copy.deepcopy(
+            {"settings": self._describe(), **state, **self._sampler.state_dict(True)}
+        )
 
     def load_state_dict(self, state: State) -> None:
         """Continue from the state of a buffer with the same spaces and settings."""
-        checks.same(state["settings"], self._describe(), "")
+        own = self._describe()
+        if "pending" in state:  # format 1, which does not name the priorities' settings
+            ring = from_format_1(state["ring"], self._returns.n_step)
+            settings = {**state["settings"], "prioritized": own["prioritized"]}
+            state = {**state, "settings": settings, "ring": ring, "latest": no_latest_steps(1)}
+        checks.same(state["settings"], own, "")
         self._ring.load_state_dict(state["ring"])
-        pending = checks.array("pending", state["pending"], self._trajectory.pending.shape)
-        self._trajectory = Trajectory(pending.astype(np.int64), state["last_obs"])
-        self._episodes = state["episodes"]
+        self._sampler.load_state_dict(state)
+        latest = checks.finite_array("latest", state["latest"], (1,))
+        self._trajectory = Trajectory(latest.astype(np.int64), state["last_obs"])
+        self._episodes = checks.integer("episodes", state["episodes"], 0)
 
     def _describe(self) -> State:
-        reader, n_step = self._reader, self._trajectory.pending.size + 1
+        reader, priorities = self._reader, self._sampler.priorities
         return {
             "kind": type(self).__name__,
             "observation_space": describe_space(reader.observations.space),
             "action_space": describe_space(reader.actions.space),
             "capacity": self._ring.capacity,
-            "n_step": n_step,
+            "n_step": self._returns.n_step,
             "gamma": reader.gamma,
+            "prioritized": priorities and describe(priorities.settings),
         }
-
-    def _room_for(self, batch_size: int) -> Array:
-        batch_size = checks.integer("batch_size", batch_size)
-        if not self._ring:
-            raise ValueError("the buffer is empty: add a transition before you sample")
-        return np.empty(batch_size, np.int64)
-
-    def _batch(self, slots: Array) -> Batch:
-        rows, places = self._ring.readable(slots)
-        observations, outcomes, forbidden = (array[places] for array in rows)
-        restore = self._reader.observations.restore
-        return Batch(
-            obs=restore(observations[:, NOW]),
-            action=self._reader.actions.actions(outcomes[:, ACTION].astype(np.int64)),
-            reward=outcomes[:, REWARD].copy(),
-            discount=outcomes[:, DISCOUNT].copy(),
-            next_obs=restore(observations[:, NEXT]),
-            mask=~forbidden[:, NOW] if forbidden.size else None,
-            next_mask=~forbidden[:, NEXT] if forbidden.size else None,
-        )
 
 
 class PrioritizedReplayBuffer(ReplayBuffer):
@@ -165,19 +175,16 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         settings = Prioritized(alpha=alpha, beta=beta, floor=floor)
         spaces = observation_space, action_space
         super().__init__(*spaces, capacity=capacity, n_step=n_step, gamma=gamma, seed=seed)
-        self._priorities = Priorities(settings, self._ring)
+        self._sampler = Sampler(self._ring, settings, np.float64)
 
     def sample(self, batch_size: int) -> Batch:
         """Draw by priority, with replacement. Multiply each one's loss by its `weight`.
 
         The largest weight in a batch is 1. A transition's `index` counts the `add` calls before it.
         """
-        slots, added = self._room_for(batch_size), self._ring.added
-        weight = np.empty(len(slots))
-        beta = current(self._priorities.settings.beta, added, self._episodes)
-        self._priorities.draw(slots, weight, beta)
-        index = added - 1 - (added - 1 - slots) % self._ring.capacity
-        return replace(self._batch(slots), weight=weight, index=index)
+        (batch, weight), added = self._sample(batch_size), self._ring.added
+        index = added - 1 - (added - 1 - self._sampler.slots) % self._ring.capacity
+        return replace(batch, weight=weight, index=index)
 
     def update_priorities(self, index: Any, errors: Any) -> None:
         """Give transitions the priorities of their errors. Those overwritten since are skipped."""
@@ -190,14 +197,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
             raise ValueError(f"index must hold whole numbers below {ring.added}, as a batch's does")
         steps = steps.astype(np.int64)
         stored = steps >= ring.added - ring.capacity
-        self._priorities.update(steps[stored] % ring.capacity, errors[stored].astype(np.float64))
-
-    def state_dict(self) -> State:
-        """Return a copy of the whole state, for your own agent's checkpoint."""
-        priorities = copy.deepcopy(self._priorities.state_dict(True))
-        return {**super().state_dict(), "priorities": priorities}
-
-    def load_state_dict(self, state: State) -> None:
-        """Continue from the state of a buffer with the same spaces and settings."""
-        super().load_state_dict(state)
-        self._priorities.load_state_dict(state["priorities"])
+        assert self._sampler.priorities is not None
+        self._sampler.priorities.update(
+            steps[stored] % ring.capacity, errors[stored].astype(np.float64)
+        )

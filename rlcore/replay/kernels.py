@@ -1,28 +1,54 @@
-"""How steps are written into the ring, and how n-step returns grow there.
+"""How steps are written into the ring, and how a minibatch's returns are gathered from it.
 
-A step is stored at once, as a one-step transition. Each later step of its trajectory extends it
-in place until it spans `n_step`. So every stored row is a valid target at every moment, and
-neither a break in the trajectory nor the end of an episode leaves anything to flush.
+A row is one step, as it happened, with a link to the next step of its trajectory. Returns are
+summed when they are drawn, so their length, and where they are cut, follow the agent of that time.
 """
+
+import math
 
 import numpy as np
 
 from rlcore.protocol import Array
+from rlcore.replay.minibatch import (
+    DISCOUNT,
+    GAP,
+    NEXT,
+    NEXT_VALUE,
+    NOW,
+    REWARD,
+    WEIGHT,
+    Minibatch,
+)
 from rlcore.support.compiling import compiled
 
-NOW, NEXT = 0, 1
-ACTION, REWARD, DISCOUNT, MEMO, MEMO_STAMP = range(5)
+_HUGE = 1e30
+
+
+def step_type(dimensions: int) -> np.dtype[np.void]:
+    """Return the fields of a step, beside its observations and masks."""
+    return np.dtype(
+        [
+            ("reward", np.float64),
+            ("discount", np.float64),
+            ("link", np.int32),  # how many steps later its trajectory goes on, or 0
+            ("gap", np.float32),  # how much worse than the best its action last looked
+            ("next_value", np.float32),  # a learner's memo, valid while `stamp` is the present one
+            ("stamp", np.int32),
+            ("action", np.int64, (dimensions,)),
+        ],
+        align=True,
+    )
 
 
 @compiled
 def append(
     observations: Array,
-    outcomes: Array,
+    steps: Array,
     forbidden: Array,
     added: int,
-    open_steps: Array,
+    latest: Array,
     copy: int,
-    joins: bool,
+    gap: float,
     obs: Array,
     action: int,
     reward: float,
@@ -32,49 +58,37 @@ def append(
     mask: Array,
     next_mask: Array,
 ) -> None:
-    """Write step number `added`. An empty mask allows every action."""
+    """Write step number `added`, after the `latest` of its copy. An empty mask allows all."""
     capacity, _, width = observations.shape
-    window = open_steps[copy]  # newest first
-    oldest = max(0, added + 1 - capacity)
-    continues = joins and len(window) > 0 and window[0] >= oldest
-    if continues:
-        last = window[0] % capacity
+    if max(0, added + 1 - capacity) <= latest[copy] < added:
+        before, continues = latest[copy] % capacity, True
         for column in range(width):
-            continues &= observations[last, NEXT, column] == obs[column]
+            continues &= observations[before, NEXT, column] == obs[column]
+        steps[before]["link"] = (added - latest[copy]) * continues
+    latest[copy] = -1 if ended else added
 
     slot = added % capacity
-    outcomes[slot, ACTION], outcomes[slot, REWARD], outcomes[slot, DISCOUNT] = action, 0, 1
+    step = steps[slot]
+    step.reward, step.discount, step.link = reward, discount, 0
+    step.gap, step.stamp = min(gap, _HUGE), 0
+    step.action[0] = action
     for column in range(width):
         observations[slot, NOW, column] = obs[column]
+        observations[slot, NEXT, column] = next_obs[column]
     for choice in range(forbidden.shape[2]):
         forbidden[slot, NOW, choice] = len(mask) > 0 and not mask[choice]
-
-    step = added
-    for age in range(len(window) + 1):
-        if step >= oldest:
-            slot = step % capacity
-            outcomes[slot, REWARD] += outcomes[slot, DISCOUNT] * reward
-            outcomes[slot, DISCOUNT] *= discount
-            outcomes[slot, MEMO_STAMP] = 0
-            for column in range(width):
-                observations[slot, NEXT, column] = next_obs[column]
-            for choice in range(forbidden.shape[2]):
-                forbidden[slot, NEXT, choice] = len(next_mask) > 0 and not next_mask[choice]
-        if age < len(window):
-            older = window[age] if continues else -1
-            window[age] = -1 if ended else step
-            step = older
+        forbidden[slot, NEXT, choice] = len(next_mask) > 0 and not next_mask[choice]
 
 
 @compiled
 def append_each(
     observations: Array,
-    outcomes: Array,
+    steps: Array,
     forbidden: Array,
     added: int,
-    open_steps: Array,
+    latest: Array,
     copy: Array,
-    joins: Array,
+    gap: Array,
     obs: Array,
     action: Array,
     reward: Array,
@@ -87,8 +101,8 @@ def append_each(
     """`append` each row of a batch."""
     for i in range(len(copy)):
         step = (obs[i], action[i], reward[i], discount[i], next_obs[i], ended[i])
-        place = (added + i, open_steps, copy[i], joins[i])
-        append(observations, outcomes, forbidden, *place, *step, mask[i], next_mask[i])
+        place = (added + i, latest, copy[i], gap[i])
+        append(observations, steps, forbidden, *place, *step, mask[i], next_mask[i])
 
 
 @compiled
@@ -103,3 +117,59 @@ def draw(key: int, drawn: int, start: int, size: int, slots: Array) -> None:
         bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         bits ^= bits >> np.uint64(31)
         slots[i] = start + int(np.int64(bits >> np.uint64(11)) * 2.0**-53 * size)
+
+
+@compiled
+def gather(
+    observations: Array,
+    steps: Array,
+    forbidden: Array,
+    slots: Array,
+    batch: Minibatch,
+    stamp: int,
+    n_step: int,
+    tolerance: float,
+    limit: float,
+    scale: float,
+) -> None:
+    """Fill `batch` with the returns from `slots[NOW]`, and `slots[NEXT]` with where they end.
+
+    A return ends before an action whose gap is above `tolerance`. Each reward counts up to
+    ±`limit`, and the sum is multiplied by `scale`.
+    """
+    capacity, numbers = len(steps), batch.numbers
+    for sample in range(slots.shape[1]):
+        last = first = slots[NOW, sample]
+        total, discount = 0.0, 1.0
+        for length in range(1, n_step + 1):
+            step = steps[last]
+            total += discount * min(max(step.reward, -limit), limit)
+            discount *= step.discount
+            following = last + step.link - capacity * (last + step.link >= capacity)
+            if length == n_step or not step.link or steps[following].gap > tolerance:
+                break
+            last = following
+        slots[NEXT, sample] = last
+        numbers[REWARD, sample], numbers[DISCOUNT, sample] = total * scale, discount
+        numbers[WEIGHT, sample] = 1
+        is_known = steps[last].stamp == stamp
+        numbers[NEXT_VALUE, sample] = steps[last].next_value if is_known else math.nan
+        for dimension in range(len(batch.actions)):
+            batch.actions[dimension, sample] = steps[first].action[dimension]
+    for end in (NOW, NEXT):
+        for sample in range(slots.shape[1]):
+            slot = slots[end, sample]
+            for column in range(observations.shape[2]):
+                batch.observations[end, sample, column] = observations[slot, end, column]
+            for choice in range(forbidden.shape[2]):
+                batch.forbidden[end, sample, choice] = forbidden[slot, end, choice]
+
+
+@compiled
+def remember(steps: Array, slots: Array, numbers: Array, stamp: int, scale: float) -> None:
+    """Keep what a learner wrote into the minibatch that `gather` filled."""
+    for sample in range(slots.shape[1]):
+        first, last = steps[slots[NOW, sample]], steps[slots[NEXT, sample]]
+        if not math.isnan(numbers[GAP, sample]):
+            first.gap = min(numbers[GAP, sample] / scale, _HUGE)
+        last.next_value, last.stamp = numbers[NEXT_VALUE, sample], stamp

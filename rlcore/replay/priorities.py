@@ -61,7 +61,7 @@ def _set_steps(tree: Array, first: int, end: int, priority: float) -> None:
 def _set_errors(tree: Array, slots: Array, errors: Array, alpha: float, floor: float) -> float:
     highest = 0.0
     for i in range(len(slots)):
-        priority = (abs(errors[i]) + floor) ** alpha
+        priority = (abs(np.float64(errors[i])) + floor) ** alpha
         _set(tree, slots[i], priority)
         highest = max(highest, priority)
     return highest
@@ -96,7 +96,8 @@ class Priorities:
 
     def _catch_up(self, oldest: int) -> None:
         added, capacity = self._ring.added, self._ring.capacity
-        _set_steps(self._tree, self._end, added, self._highest)
+        if added > self._end:
+            _set_steps(self._tree, self._end, added, self._highest)
         if oldest > self._first:
             _set_steps(self._tree, max(self._first, added - capacity), oldest, 0.0)
         self._first, self._end = max(self._first, oldest), added
@@ -109,8 +110,7 @@ class Priorities:
 
     def update(self, slots: Array, errors: Array) -> None:
         """Give stored steps the priorities of their finite errors."""
-        if self._end != self._ring.added:
-            self._catch_up(0)
+        self._catch_up(0)
         highest = _set_errors(self._tree, slots, errors, self.settings.alpha, self.settings.floor)
         self._highest = max(self._highest, highest)
 

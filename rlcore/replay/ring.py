@@ -6,12 +6,13 @@ import numpy as np
 
 from rlcore.protocol import Array, State
 from rlcore.replay.frames import Frames, Packing, fewest_new_frames, pool_bytes
-from rlcore.replay.kernels import ACTION, MEMO, append, append_each, draw
+from rlcore.replay.kernels import append, append_each, draw, step_type
 from rlcore.spaces.transitions import Reader, Transition, Transitions
 from rlcore.support import checks
 from rlcore.support.memory import allocating, count_text
 
 _NO_MASK = np.zeros(0, bool)
+_SAVED_FIELDS = ("action", "reward", "discount", "link", "gap")
 
 
 class Rows(NamedTuple):
@@ -19,8 +20,8 @@ class Rows(NamedTuple):
 
     observations: Array
     """(rows, NOW or NEXT, columns). In a ring, an image is the numbers of its frames."""
-    outcomes: Array
-    """(rows, ACTION to MEMO_STAMP). The memo is a learner's; a change clears its stamp."""
+    steps: Array
+    """(rows,), of `kernels.step_type`."""
     forbidden: Array
     """(rows, NOW or NEXT, actions), with no actions until the first mask is seen."""
 
@@ -30,12 +31,17 @@ def bytes_per_row(reader: Reader, masks: bool, stacked: bool) -> int:
     coder = reader.observations
     row = Packing(coder) if coder.images else coder
     pools = sum(pool_bytes(i, fewest_new_frames(i) if stacked else i.frames) for i in coder.images)
-    return 2 * row.width * row.dtype.itemsize + 5 * 8 + 2 * reader.actions.n * masks + pools
+    return (
+        2 * row.width * row.dtype.itemsize
+        + step_type(1).itemsize
+        + 2 * reader.actions.n * masks
+        + pools
+    )
 
 
-def no_open_steps(copies: int, n_step: int) -> Array:
-    """Return room for the numbers of each copy's steps whose returns may still grow."""
-    return np.full((copies, n_step - 1), -1)
+def no_latest_steps(copies: int) -> Array:
+    """Return room for the number of each copy's latest step, which is -1 between episodes."""
+    return np.full(copies, -1)
 
 
 class Ring:
@@ -48,10 +54,12 @@ class Ring:
         self._argument = argument
         self.capacity = capacity
         self.added = 0
+        self._summed = 0
+        """Steps below this number are from format 1, whose rows hold whole returns."""
         self._key, self._drawn = int(generator.integers(2**63)), 0
         self.rows = self._allocate(masks=False)
         coder = reader.observations
-        self._frames = Frames(coder, capacity, argument) if coder.images else None
+        self.frames = Frames(coder, capacity, argument) if coder.images else None
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
@@ -66,23 +74,23 @@ class Ring:
         ):
             return Rows(
                 np.zeros((capacity, 2, row.width), row.dtype),
-                np.zeros((capacity, 5)),
+                np.zeros(capacity, step_type(1)),
                 np.zeros((capacity, 2, self._reader.actions.n * masks), bool),
             )
 
-    def add(self, open_steps: Array, step: Transition, joins: bool = True) -> None:
-        """Store a step. Unless it `joins`, it does not extend the returns before it."""
+    def add(self, latest: Array, step: Transition, gap: float = 0.0) -> None:
+        """Store a step, whose action looks worse than the best by `gap`."""
         obs, action, reward, discount, next_obs, ended, mask, next_mask = step
         if mask is not None or next_mask is not None:
             self._make_room_for_masks()
-        if self._frames is not None:
-            obs, next_obs = self._frames.pack(np.array([obs, next_obs]), self._stored())
+        if self.frames is not None:
+            obs, next_obs = self.frames.pack(np.array([obs, next_obs]), self._stored())
         append(
             *self.rows,
             self.added,
-            open_steps,
+            latest,
             0,
-            joins,
+            gap,
             obs,
             action,
             reward,
@@ -94,17 +102,17 @@ class Ring:
         )
         self.added += 1
 
-    def add_batch(self, open_steps: Array, steps: Transitions, joins: Array) -> None:
+    def add_batch(self, latest: Array, steps: Transitions, gaps: Array) -> None:
         """`add` a step for each of several copies."""
         if steps.mask is not None or steps.next_mask is not None:
             self._make_room_for_masks()
-        if self._frames is not None:
-            packed = self._frames.pack(np.concatenate([steps.obs, steps.next_obs]), self._stored())
-            steps = steps._replace(obs=packed[: len(joins)], next_obs=packed[len(joins) :])
-        none = np.empty((len(joins), 0), bool)
+        if self.frames is not None:
+            packed = self.frames.pack(np.concatenate([steps.obs, steps.next_obs]), self._stored())
+            steps = steps._replace(obs=packed[: len(gaps)], next_obs=packed[len(gaps) :])
+        none = np.empty((len(gaps), 0), bool)
         masks = (none if mask is None else mask for mask in (steps.mask, steps.next_mask))
-        append_each(*self.rows, self.added, open_steps, steps.copy, joins, *steps[:6], *masks)
-        self.added += len(joins)
+        append_each(*self.rows, self.added, latest, steps.copy, gaps, *steps[:6], *masks)
+        self.added += len(gaps)
 
     def _stored(self) -> Array:
         return self.rows.observations[: self.added]
@@ -126,44 +134,71 @@ class Ring:
         draw(self._key, self._drawn, start, size, numbers)
         self._drawn += len(numbers)
 
-    def readable(self, slots: Array) -> tuple[Rows, Array]:
-        """Return rows with whole observations, and where among them `slots` lie."""
-        if self._frames is None:
-            return self.rows, slots
-        packed, outcomes, forbidden = (array.take(slots, axis=0) for array in self.rows)
-        rows = self._frames.unpack(packed.reshape(2 * len(slots), -1))
-        return Rows(rows.reshape(len(slots), 2, -1), outcomes, forbidden), np.arange(len(slots))
+    def check_rediscount(self, gamma: float) -> None:
+        """Refuse to leave this γ if the stored steps could not follow."""
+        if self._summed > max(0, self.added - self.capacity) or (self.added and not gamma):
+            raise ValueError(
+                f"gamma can't change while the replay holds returns made with gamma={gamma}. Save "
+                "with replay=False and load that, or use start_from"
+            )
+
+    def rediscount(self, gamma: float) -> None:
+        """Give the stored steps another γ."""
+        discounts = self.rows.steps["discount"][: self.added]
+        discounts[discounts != 0] = gamma
 
     def state_dict(self, with_rows: bool) -> State:
         """Return views of the filled rows, or the state of an empty ring."""
         size = len(self) * with_rows
         filled: State = {name: array[:size] for name, array in _saved(self.rows).items()}
-        if self._frames is not None:
-            filled["images"] = self._frames.state_dict(with_rows)
-        return {"added": self.added * with_rows, "key": self._key, "drawn": self._drawn, **filled}
+        if self.frames is not None:
+            filled["images"] = self.frames.state_dict(with_rows)
+        counts = {"added": self.added * with_rows, "summed": self._summed * with_rows}
+        return {**counts, "key": self._key, "drawn": self._drawn, **filled}
 
     def load_state_dict(self, state: State) -> None:
         """Take over rows, after checking all that the kernels will trust."""
-        added = checks.integer("the replay's count", state["added"], 0)
-        size = min(added, self.capacity)
+        counts = [checks.integer(n, state[n], 0) for n in ("added", "summed", "key", "drawn")]
+        if max(counts) >= 2**63 or max(counts[0], counts[3]) >= 2**62:
+            raise ValueError("the replay's counts are too large")
+        size = min(counts[0], self.capacity)
         rows = self._allocate(masks=state["forbidden"].shape[-1] > 0)
         for name, array in _saved(rows).items():
-            array[:size] = checks.finite_array(name, state[name], array[:size].shape)
+            with np.errstate(all="ignore"):  # what does not survive the cast is refused below
+                array[:size] = checks.finite_array(name, state[name], array[:size].shape)
+        self._check(rows.observations[:size], rows.steps[:size], counts[0])
+        if self.frames is not None:
+            self.frames.load_state_dict(state["images"], rows.observations[:size])
+        self.rows, (self.added, self._summed, self._key, self._drawn) = rows, counts
+
+    def _check(self, observations: Array, steps: Array, added: int) -> None:
         counts = self._reader.observations.counts()
-        if self._frames is not None:
-            counts = counts[self._frames.others]
-        categories = rows.observations[:size, :, np.flatnonzero(counts)]
-        for values, limit in (
-            (rows.outcomes[:size, ACTION], self._reader.actions.n),
-            (categories, counts[counts > 0]),
+        if self.frames is not None:
+            counts = counts[self.frames.others]
+        later_steps = (added - 1 - np.arange(len(steps))) % self.capacity
+        for what, values, highest in (
+            ("an action from outside its spaces", steps["action"], self._reader.actions.n - 1),
+            (
+                "an observation from outside its spaces",
+                observations[:, :, np.flatnonzero(counts)],
+                counts[counts > 0] - 1,
+            ),
+            ("a discount above gamma, or below 0", steps["discount"], self._reader.gamma),
+            ("a link to no stored step", steps["link"], later_steps),
+            ("a reward that is too large", abs(steps["reward"]), 1e45),
         ):
-            if ((values < 0) | (values >= limit)).any():
-                raise ValueError("the replay holds values from outside its spaces")
-        if self._frames is not None:
-            self._frames.load_state_dict(state["images"], rows.observations[:size])
-        self._key, self._drawn = (checks.integer(name, state[name], 0) for name in ("key", "drawn"))
-        self.rows, self.added = rows, added
+            if not ((values >= 0) & (values <= highest)).all():
+                raise ValueError(f"the replay holds {what}")
 
 
 def _saved(rows: Rows) -> dict[str, Array]:
-    return rows._replace(outcomes=rows.outcomes[:, :MEMO])._asdict()
+    fields = {name: rows.steps[name] for name in _SAVED_FIELDS}
+    return {"observations": rows.observations, "forbidden": rows.forbidden, **fields}
+
+
+def from_format_1(state: State, n_step: int) -> State:
+    """Return a ring's state in today's form. Each old row is a valid step that links to none."""
+    action, reward, discount = state["outcomes"].T
+    steps = {"action": action[:, None], "reward": reward, "discount": discount}
+    none = np.zeros(len(reward))
+    return {**state, **steps, "link": none, "gap": none, "summed": state["added"] * (n_step > 1)}

@@ -51,7 +51,7 @@ class Checkpoint:
                     f"checkpoint and {type(callback).__name__} would both write {path}"
                 )
         self._built_in = type(agent).state_dict is BuiltInAgent.state_dict
-        self._agent_seed = agent._seed if isinstance(agent, BuiltInAgent) else None
+        self._agent_seed = agent.settings["seed"] if isinstance(agent, BuiltInAgent) else None
         self._limits = limits
         observations, actions = spaces_of(env)
         self._setup = {
@@ -111,6 +111,6 @@ class Checkpoint:
 
 def _layer_kinds(agent: Any) -> list[str]:
     """Name torch's layers in a user's network; their shapes alone don't tell ReLU from Tanh."""
-    network = agent.options().get("network") if isinstance(agent, BuiltInAgent) else None
+    network = agent.settings.get("network") if isinstance(agent, BuiltInAgent) else None
     kinds = [] if network is None else map(type, network.modules())
     return [kind.__name__ for kind in kinds if kind.__module__.startswith("torch.nn")]

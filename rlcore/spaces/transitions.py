@@ -1,6 +1,6 @@
 """Checks and encodes what callers pass to `act` and `observe`, before any state changes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import permutations
@@ -69,6 +69,12 @@ class Reader:
             return self.encode(obs, "obs")
         except (TypeError, ValueError) as error:
             raise _explain(error, obs) from None
+
+    def batches(self, observations: Any, mask: Any) -> Iterator[tuple[Array, Array | None]]:
+        """Read what `predict` was given, as rows and masks."""
+        batch = (len(self.observations.parts(observations)[0]),)
+        rows = self.observations.rows(observations, "observations", batch)
+        yield rows, self.masks(mask, "mask", np.arange(len(rows)))
 
     def choices(self, mask: Any) -> Array:
         """Read the mask of a state in which an action must be chosen."""

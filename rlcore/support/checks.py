@@ -85,3 +85,12 @@ def same(saved: Any, present: Any, name: str) -> None:
         has_array = isinstance(saved, np.ndarray) or isinstance(present, np.ndarray)
         if not (np.array_equal(saved, present) if has_array else saved == present):
             raise ValueError(f"{name} was {saved!r} when saved, but is {present!r} now")
+
+
+def equal(first: Any, second: Any) -> bool:
+    """Whether `same` accepts two descriptions."""
+    try:
+        same(first, second, "")
+    except ValueError:
+        return False
+    return True

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Protocol
 
+from rlcore.agents.deep.settings import Settings
 from rlcore.protocol import Array, State
-from rlcore.replay.ring import Rows
+from rlcore.replay.minibatch import Minibatch
 
 if TYPE_CHECKING:
     import torch
@@ -30,13 +31,14 @@ class Learner(Protocol):
     def values(self, rows: Array, averaged: bool, noise: int | None = None) -> Array:
         """Return each action's value, and change nothing. `noise` seeds any noisy layers."""
 
-    def update(
-        self, replay: Rows, slots: Array, weights: Array, errors: Array, rates: Rates
-    ) -> tuple[float, float]:
-        """Take one step and return the batch's loss and mean value, or raise `diverged`.
+    def update(self, batch: Minibatch, rates: Rates) -> tuple[float, float, float]:
+        """Take one step and fill in the batch's last numbers, or raise `diverged`.
 
-        Unless the two are empty, weigh each sample's loss by `weights` and write its `errors`.
+        Return the loss, the mean value, and the mean size of the error of the (mean) value.
         """
+
+    def adopt(self, settings: Settings) -> None:
+        """Follow a change of `batch_size`, `double` or another changeable setting, or raise."""
 
     def scale_outputs(self, factor: float) -> None:
         """Multiply the built-in network's last layer, in every set of weights."""

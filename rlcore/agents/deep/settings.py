@@ -1,141 +1,210 @@
-"""Everything that decides how a DQN learns, and its presets."""
+"""Everything that decides how a DQN learns. The values here are the default preset's."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
+from rlcore.agents import settings
 from rlcore.agents.deep.architecture import Convolutions
 from rlcore.agents.deep.heads.settings import Categorical, Distribution, Quantile
-from rlcore.protocol import State
+from rlcore.agents.settings import changeable, count, optional, setting, share
 from rlcore.replay.priorities import Prioritized
-from rlcore.schedules import (
-    InverseSchedule,
-    LinearSchedule,
-    Setting,
-    build_settings,
-    describe_settings,
-)
+from rlcore.schedules import InverseSchedule, LinearSchedule, Setting, check_setting
+from rlcore.support.checks import choice, flag, integer, number, positive
 
-_PARTS = {"prioritized": Prioritized, "categorical": Categorical, "quantile": Quantile}
-_OPTIONAL = ("double", "dueling", "prioritized", "distribution", "noisy", "convolutions")
+if TYPE_CHECKING:
+    import torch
+
 SQUARED = 1e30
 """A Huber threshold that is never reached. A real one plays down rare failures."""
+_TARGETS = ("target_every", "target_rate")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """`DQN`'s keywords, then the ingredients that only an ablation switches."""
+def _widths(name: str, widths: Any) -> tuple[int, ...]:
+    if not isinstance(widths, Iterable) or isinstance(widths, str):
+        raise TypeError(f"{name} must be a tuple of widths, such as (64, 64), not {widths!r}")
+    return tuple(integer(f"each width in {name}", width) for width in widths)
 
-    hidden: tuple[int, ...] | None
-    """None with the user's own network."""
-    learning_rate: Setting
-    gamma: float
-    epsilon: Setting
-    batch_size: int
-    buffer_size: int
-    learning_starts: int
-    train_every: int
-    n_step: int
-    target_every: int = 0
-    target_rate: float = 0.0
-    double: bool = False
-    dueling: bool = False
-    prioritized: Prioritized | None = None
-    distribution: Distribution | None = None
-    noisy: bool = False
 
-    convolutions: tuple[Convolutions, ...] = ()
+def _plans(name: str, plans: Any) -> tuple[Any, ...]:
+    return tuple(tuple(_widths(name, layer) for layer in plan) for plan in plans)
+
+
+def _prioritized(name: str, value: Any) -> Prioritized | None:
+    if value is None or isinstance(value, Prioritized):
+        return value
+    try:
+        return Prioritized() if flag(name, value) else None
+    except TypeError:
+        raise TypeError(f"{name} must be True, False or Prioritized(...), not {value!r}") from None
+
+
+def _distribution(name: str, value: Any) -> Distribution | None:
+    match value:
+        case Categorical() | Quantile():
+            return value
+        case "categorical":
+            return Categorical()
+        case "quantile":
+            return Quantile()
+        case None | False:
+            return None
+    raise ValueError(
+        f'{name} must be False, "categorical", "quantile", Categorical(...) or Quantile(...), '
+        f"not {value!r}"
+    )
+
+
+def _function(name: str, value: Any) -> Any:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function, not {value!r}")
+    return value
+
+
+def _checked_by_torch(name: str, value: Any) -> Any:
+    return value
+
+
+_size = partial(number, low=0)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Settings(settings.Settings):
+    """`DQN`'s keywords, then the ingredients that only a preset or an ablation switches."""
+
+    hidden: tuple[int, ...] | None = setting(
+        (64, 64),
+        optional(_widths),
+        "The widths of the built-in network's hidden layers. For an image, they follow the "
+        "convolutions.",
+    )
+    network: "torch.nn.Module | None" = setting(
+        None,
+        _checked_by_torch,
+        "Your own module in place of the built-in one. It is trained in place.",
+        saved=False,
+    )
+    learning_rate: Setting = changeable(
+        InverseSchedule(2e-3, 0, scale=30_000),
+        check_setting,
+        "Adam's step size: a number or a schedule.",
+    )
+    gamma: float = changeable(0.995, share, "The discount, in [0, 1].")
+    epsilon: Setting = changeable(
+        LinearSchedule(1.0, 0.02, duration=20_000),
+        partial(check_setting, high=1),
+        "The chance of a random action: a number or a schedule.",
+    )
+    batch_size: int = changeable(128, integer, "Transitions in each update.")
+    buffer_size: int = setting(
+        1_000_000, integer, "Transitions that the replay keeps. The default takes at most 1 GiB."
+    )
+    learning_starts: int = changeable(
+        1000, count, "Transitions to collect before the first update."
+    )
+    train_every: int = changeable(2, integer, "Transitions for each update.")
+    n_step: int = changeable(6, integer, "The most rewards in a target before it bootstraps.")
+    target_every: int | None = changeable(
+        None, optional(integer), "Copy the weights to the target network every so many transitions."
+    )
+    target_rate: float | None = changeable(
+        0.02,
+        optional(partial(positive, high=1)),
+        "Or move the target network this far towards them after each update.",
+    )
+    double: bool = changeable(
+        False, flag, "Let the online network choose the next action, and the target one value it."
+    )
+    dueling: bool = setting(
+        False, flag, "Learn a state's value and each action's advantage as separate outputs."
+    )
+    prioritized: Any = setting(
+        None,
+        _prioritized,
+        "`True` or a `Prioritized`, to replay large errors more often.",
+        parts=(Prioritized,),
+        off=False,
+    )
+    distribution: Any = setting(
+        None,
+        _distribution,
+        '`"categorical"`, `"quantile"`, a `Categorical` or a `Quantile`, to learn the distribution '
+        "of returns. `False` asks for the plain head.",
+        parts=(Categorical, Quantile),
+        off=False,
+    )
+    loss: Any = setting(
+        None,
+        optional(_function),
+        "Your own function of the torch tensors `(values, action, target)`, shaped `(batch, "
+        "actions)`, `(batch,)` and `(batch,)`, that returns each row's loss.",
+    )
+    noisy: bool = setting(False, flag, "Explore through learnt noise in the dense layers.")
+    backend: str = setting(
+        "auto",
+        partial(choice, options=("auto", "fused", "torch")),
+        '`"fused"` (compiled, on the CPU), `"torch"`, or `"auto"` for the first that applies.',
+        saved=False,
+    )
+    device: "str | torch.device" = setting(
+        "auto",
+        _checked_by_torch,
+        'A torch device. On the torch backend, `"auto"` moves a network of a million parameters or '
+        "more to CUDA if there is one, and leaves any other where it is.",
+        saved=False,
+    )
+    threads: int = setting(
+        1, integer, "Cores for the fused backend. The result does not depend on it.", saved=False
+    )
+    seed: int | None = setting(
+        None, optional(count), "Seeds the weights, exploration and sampling."
+    )
+
+    convolutions: tuple[Convolutions, ...] = setting((), _plans)
     """The layers for each image in an observation."""
-    layer_norm: bool = False
+    layer_norm: bool = setting(True, flag)
     """Normalise each hidden layer before its ReLU (Ba et al. 2016; Gallici et al. 2025)."""
-    standardise: bool = False
+    standardise: bool = setting(True, flag)
     """Give each `Box` column mean 0 and deviation 1."""
-    reward_size: float = 0.0
+    reward_size: float = setting(0.3, _size)
     """Scale rewards to this root mean square, unless it is 0."""
-    advantage: float = 0.0
+    advantage: float = setting(0.5, share)
     """The factor of advantage learning (Bellemare et al. 2016)."""
-    average_rate: float = 0.0
+    average_rate: float = setting(0.002, share)
     """Play greedily from a moving average of the weights (Polyak and Juditsky 1992)."""
-    cut_returns: bool = False
+    cut_returns: bool = setting(True, flag)
     """End an n-step return before an action that is not greedy (Watkins 1989)."""
-    zero_output: bool = False
+    zero_output: bool = setting(True, flag)
     """Start with all values tied at 0, so that actions stay random until a reward is seen."""
-    longest_silence: int = 0
+    longest_silence: int = setting(1000, count)
     """Retire the steps before the first reward if there were more than this, unless it is 0."""
-    huber_threshold: float = 1.0
+    huber_threshold: float = setting(SQUARED, positive)
     """Where the loss turns from squared to linear."""
+
+    def check_together(self) -> None:
+        if (self.target_every is None) == (self.target_rate is None):
+            raise ValueError("give target_every (a copied target) or target_rate (a moving one)")
+        if self.hidden is None and self.network is None:
+            raise ValueError("it was saved with your own network; pass one as network=")
+        for name in ("hidden", "noisy"):
+            if self.network is not None and getattr(self, name) not in (None, False):
+                raise ValueError(f"give {name} (for the built-in network) or network, not both")
+        if self.loss is not None and self.distribution is not None:
+            raise ValueError("give loss (for the plain head) or distribution, not both")
+        for name in ("batch_size", "n_step"):
+            if (size := getattr(self, name)) > self.buffer_size:
+                raise ValueError(f"{name}={size} is larger than buffer_size={self.buffer_size}")
+
+    def changed(self, **changes: Any) -> Self:
+        return super().changed(**with_one_target(changes))
 
     @property
     def atoms(self) -> int:
         """The network's outputs for each action."""
         return self.distribution.n if self.distribution else 1
 
-    def describe(self) -> State:
-        """Return plain data. A part that is off is left out, so a new one changes no file."""
-        description = describe_settings(self)
-        for name in _OPTIONAL:
-            if not (part := description[name]):
-                del description[name]
-            elif type(part) in _PARTS.values():
-                description[name] = [type(part).__name__.lower(), describe_settings(part)]
-        return description
 
-    @classmethod
-    def from_description(cls, description: State) -> "Settings":
-        """Invert `describe`."""
-        keywords = build_settings(description)
-        for name in keywords.keys() & {"prioritized", "distribution"}:
-            kind, part = keywords[name]
-            keywords[name] = _PARTS[kind](**build_settings(part))
-        return cls(**keywords)
-
-
-CLASSIC = Settings(
-    hidden=(64, 64),
-    learning_rate=5e-4,
-    gamma=0.99,
-    epsilon=LinearSchedule(1.0, 0.05, duration=10_000),
-    batch_size=128,
-    buffer_size=100_000,
-    learning_starts=1000,
-    train_every=1,
-    n_step=1,
-    target_every=500,
-)
-
-DEFAULT = Settings(
-    hidden=(64, 64),
-    learning_rate=InverseSchedule(2e-3, 0, scale=30_000),
-    gamma=0.995,
-    epsilon=LinearSchedule(1.0, 0.02, duration=20_000),
-    batch_size=128,
-    buffer_size=1_000_000,
-    learning_starts=1000,
-    train_every=2,
-    n_step=6,
-    target_rate=0.02,
-    layer_norm=True,
-    standardise=True,
-    reward_size=0.3,
-    advantage=0.5,
-    average_rate=0.002,
-    cut_returns=True,
-    zero_output=True,
-    longest_silence=1000,
-    huber_threshold=SQUARED,
-)
-
-FOR_SMALL_IMAGES: dict[str, Any] = {
-    "hidden": (128,),
-    "learning_rate": InverseSchedule(1e-3, 0, scale=100_000),
-    "gamma": 0.99,
-    "batch_size": 64,
-    "train_every": 8,
-}
-FOR_LARGE_IMAGES: dict[str, Any] = {
-    **FOR_SMALL_IMAGES,
-    "hidden": (512,),
-    "learning_rate": InverseSchedule(2.5e-4, 0, scale=1_000_000),
-    "epsilon": LinearSchedule(1.0, 0.02, duration=100_000),
-    "batch_size": 32,
-    "train_every": 4,
-}
+def with_one_target(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Let either way to move the target network switch off the other."""
+    return dict.fromkeys(_TARGETS) | keywords if keywords.keys() & _TARGETS else keywords

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from rlcore import rules
-from rlcore.agents.agent import Tally
 from rlcore.agents.tabular.dyna import Model, with_room
 from rlcore.agents.tabular.kernels import ENTRY, PLACE, mean_rows, sweep_traces
 from rlcore.agents.tabular.rows import TableRows
 from rlcore.agents.tabular.settings import NO_NEWS, TableSettings
+from rlcore.agents.tally import Tally
 from rlcore.protocol import Array, State
 from rlcore.spaces.transitions import Transition
 
@@ -39,7 +39,7 @@ class Backups:
         arrays: tuple[Array, Array, Array],
         random: Callable[[], float],
     ) -> None:
-        self._settings, self._rows, self._random = settings, rows, random
+        self.settings, self._rows, self._random = settings, rows, random
         self._table, self._split, self._visits = arrays
         self._model = Model(self._table.shape) if settings.planning_steps else None
         self._double, self._waits = settings.rule == "double_q", settings.rule == "sarsa"
@@ -67,7 +67,7 @@ class Backups:
     ) -> None:
         """Take one step. `rate` is 1 if each entry has its own."""
         state, action, reward, discount, next_state, ended, mask, next_mask = transition
-        settings, self._epsilon, self._rate, self._tally = self._settings, epsilon, rate, tally
+        settings, self._epsilon, self._rate, self._tally = self.settings, epsilon, rate, tally
         found, next_found = self._rows.find(state), self._rows.find(next_state)
         if pending.tail is not None and pending.tail[0] != _key(state):
             self._finish(pending)
@@ -105,7 +105,7 @@ class Backups:
             apart = side * self.values(found, self._split)
             return side, float(rules.double_q_value(values + apart, values - apart, mask))
         allowed = (values if mask is None else values[mask]).tolist()
-        if not self._settings.on_policy:
+        if not self.settings.on_policy:
             return 0, max(allowed)
         return 0, rules.move_towards(max(allowed), sum(allowed) / len(allowed), self._epsilon)
 
@@ -120,7 +120,7 @@ class Backups:
             raise ValueError("table holds NaN or infinity; lower learning_rate if it has diverged")
         del pending.steps[0]
         if self._tally is not None:
-            self._tally.add(error * error / 2, value)
+            self._tally.add(error * error / 2, value, abs(error))
         rows = found if self._rows.tiled else np.array([found])
         pending.traces = with_room(pending.traces, pending.live + len(rows))
         pending.live = sweep_traces(
@@ -133,13 +133,13 @@ class Backups:
             action,
             self._own_rates(found, action, error),
             self._rate * error,
-            step_discount * self._settings.trace_decay,
+            step_discount * self.settings.trace_decay,
         )
 
     def _own_rates(self, found: Any, action: int, error: float) -> Array:
         """Count a visit, and return the rate of each entry visited, or 1 if they share one."""
-        schedule: Any = self._settings.learning_rate
-        per_visit, tables = self._settings.per_visit, 1 + self._double
+        schedule: Any = self.settings.learning_rate
+        per_visit, tables = self.settings.per_visit, 1 + self._double
         if not self._rows.tiled:
             visit = max(self._visits.item(found, action), 0)
             self._visits[found, action] = visit + 1 if visit or error else NO_NEWS

@@ -9,22 +9,23 @@ import numpy as np
 from gymnasium import Space
 from numpy.typing import ArrayLike
 
-from rlcore import rules
 from rlcore.agents.agent import BuiltInAgent
 from rlcore.agents.exploration import best_action
-from rlcore.agents.tabular.rows import TableRows, build_discretizer, describe_discretizer
+from rlcore.agents.settings import document, takes
+from rlcore.agents.tabular import format_1
+from rlcore.agents.tabular.rows import TableRows
 from rlcore.agents.tabular.settings import (
     NO_NEWS,
     TableSettings,
-    default_epsilon,
-    default_learning_rate,
+    resolve,
 )
 from rlcore.discretizers import Discretizer, TileCoder
 from rlcore.protocol import Array, State
-from rlcore.schedules import Setting, build_settings, current, describe_settings
-from rlcore.spaces.transitions import LARGEST_REWARD, Reader, Trajectory, Transition, Transitions
+from rlcore.schedules import current
+from rlcore.spaces.transitions import LARGEST_REWARD, Trajectory, Transition, Transitions
 from rlcore.support import checks
 from rlcore.support.memory import allocating, count_text
+from rlcore.support.parts import describe
 
 if TYPE_CHECKING:
     from rlcore.agents.tabular.backups import Backups
@@ -37,17 +38,6 @@ class QTable(BuiltInAgent):
         observation_space: Any nesting of `Discrete`, `MultiDiscrete`, `MultiBinary`, `Tuple`
             and `Dict`; with a `discretizer`, also `Box`.
         action_space: A `Discrete`, `MultiDiscrete` or `MultiBinary`.
-        rule: `"q_learning"`, `"double_q"`, `"sarsa"` or `"expected_sarsa"`.
-        learning_rate: In [0, 1]: a number or a schedule. By default it falls for each entry
-            with the visits to that entry.
-        gamma: The discount, in [0, 1].
-        epsilon: The chance of a random action: a number or a schedule.
-        n_step: The most rewards in a target before it bootstraps.
-        trace_decay: λ of replacing eligibility traces, in [0, 1].
-        planning_steps: Dyna's backups from a learnt model, after each transition.
-        initial_value: What every entry starts at.
-        discretizer: Maps the numbers of an observation, in order, to rows of the table.
-        seed: Seeds exploration and planning.
     """
 
     __slots__ = (
@@ -61,35 +51,20 @@ class QTable(BuiltInAgent):
         "_width",
     )
 
+    kind, declaration = "QTable", TableSettings
+    resolved: TableSettings
+    from_format_1 = staticmethod(format_1.upgrade)
+
+    @takes(TableSettings)
     def __init__(
-        self,
-        observation_space: Space[Any],
-        action_space: Space[Any],
-        *,
-        rule: str = "q_learning",
-        learning_rate: Setting | None = None,
-        gamma: float = 0.99,
-        epsilon: Setting | None = None,
-        n_step: int = 1,
-        trace_decay: float = 0.0,
-        planning_steps: int = 0,
-        initial_value: float = 0.0,
-        discretizer: Discretizer | TileCoder | None = None,
-        seed: int | None = None,
+        self, observation_space: Space[Any], action_space: Space[Any], **keywords: Any
     ) -> None:
-        binned = discretizer is not None
-        self._settings = settings = TableSettings(
-            rule=rule,
-            learning_rate=default_learning_rate(binned) if learning_rate is None else learning_rate,
-            gamma=gamma,
-            epsilon=default_epsilon(binned) if epsilon is None else epsilon,
-            n_step=n_step,
-            trace_decay=trace_decay,
-            planning_steps=planning_steps,
-            initial_value=initial_value,
-        )
-        reader = Reader(observation_space, action_space, settings.gamma)
-        self._rows = rows = TableRows(reader.observations, discretizer)
+        self._construct((observation_space, action_space), keywords, resolve)
+
+    def build(self) -> None:
+        settings, reader = self.resolved, self.reader
+        binned, planning_steps = settings.discretizer is not None, settings.planning_steps
+        self._rows = rows = TableRows(reader.observations, settings.discretizer)
         if rows.tiled and planning_steps:
             raise ValueError("planning_steps needs single states to model, so not a TileCoder")
         self._is_index = not binned and reader.prefer_indices()
@@ -98,18 +73,11 @@ class QTable(BuiltInAgent):
             settings, rows.count, self._width
         )
         self._backups: Backups | None = None
-        super().__init__(reader, settings.epsilon, seed)
-        if (rule, n_step, trace_decay, planning_steps, rows.tiled) != (
-            "q_learning",
-            1,
-            0,
-            0,
-            False,
-        ):
+        further = settings.n_step - 1, settings.trace_decay, planning_steps, rows.tiled
+        if settings.rule != "q_learning" or any(further):
             from rlcore.agents.tabular import backups
 
             self._backups = backups.Backups(settings, rows, arrays, self._random.random)
-        self._trajectory = self.new_trajectory()
 
         # A small environment's step costs a few dozen Python calls, so one-step Q-learning on
         # plain ints gets a path with nearly none, and reads the arrays without NumPy.
@@ -118,6 +86,10 @@ class QTable(BuiltInAgent):
         self._plain_states = rows.count if is_plain and from_zero else 0
         entries: Any = self._table.reshape(-1).data
         self._row_reader = Struct(f"{self._width}d").unpack_from, entries, 8 * self._width
+        self.adopt(settings)
+
+    def adopt(self, settings: TableSettings) -> None:
+        self._present_epsilon = current(settings.epsilon, self._steps, self._episodes)
         schedule: Any = settings.learning_rate
         self._updating: Any = (
             self._visits.reshape(-1).data,
@@ -125,8 +97,12 @@ class QTable(BuiltInAgent):
         )
         self._gamma = settings.gamma
         self._epsilon_per_step = getattr(settings.epsilon, "per", None) == "step"
-        self._present_epsilon = self.epsilon
-        self._finish_building()
+        if self._backups is not None:
+            self._backups.settings = settings
+
+    def take_values(self, source: "QTable") -> None:
+        checks.same(describe(source.discretizer), describe(self.discretizer), "discretizer")
+        self._table[...], self._visits[...] = source.table, source.learning_state(False)["visits"]
 
     @property
     def table(self) -> Array:
@@ -191,10 +167,8 @@ class QTable(BuiltInAgent):
             discount = 0.0 if terminated else self._gamma
             self._q_learn(obs, action, reward, discount, next_obs, terminated or truncated, None)
             return
-        transition = self.reader.transition(
-            self._trajectory, obs, action, reward, next_obs, terminated, truncated, mask, next_mask
-        )
-        self.learn(self._trajectory, transition)
+        step = obs, action, reward, next_obs, terminated, truncated
+        super().observe(*step, mask=mask, next_mask=next_mask)
 
     def _q_learn(
         self,
@@ -225,16 +199,15 @@ class QTable(BuiltInAgent):
         else:
             visit, visits[entry] = 0, 1 if error else NO_NEWS
         if rate_at is None:
-            rate = current(self._settings.learning_rate, self._steps, self._episodes)
+            rate = current(self.resolved.learning_rate, self._steps, self._episodes)
         else:
             rate = rate_at(visit)
         entries[entry] = value + rate * error
-        if self._tally is not None:
-            self._tally.add(error * error / 2, value)
+        self.tally.add(error * error / 2, value, abs(error))
         self._steps += 1
         if ended or self._epsilon_per_step:
             self._episodes += ended
-            self._present_epsilon = current(self._epsilon, self._steps, self._episodes)
+            self._present_epsilon = current(self.resolved.epsilon, self._steps, self._episodes)
 
     def learn(self, trajectory: Trajectory, transition: Transition, copy: int = 0) -> None:
         state, action, reward, discount, next_state, ended, _, next_mask = transition
@@ -242,14 +215,14 @@ class QTable(BuiltInAgent):
             state, next_state = self._rows.find(state), self._rows.find(next_state)
             self._q_learn(state, action, reward, discount, next_state, ended, next_mask)
             return
-        settings = self._settings
+        settings = self.resolved
         rate = (
             1.0
             if settings.per_visit
             else current(settings.learning_rate, self._steps, self._episodes)
         )
         self._backups.learn(
-            trajectory.pending[copy], transition, self._present_epsilon, rate, self._tally
+            trajectory.pending[copy], transition, self._present_epsilon, rate, self.tally
         )
         self._steps += 1
         self._episodes += ended
@@ -273,31 +246,22 @@ class QTable(BuiltInAgent):
 
         return Trajectory([Pending() for _ in range(copies)])
 
-    def _preferences(self, state: Any, greedy: bool) -> list[float]:
+    def preferences_of(self, state: Any, greedy: bool) -> list[float]:
         found = self._rows.find(state)
         values = self._table[found] if self._backups is None else self._backups.values(found)
         return values.tolist()  # type: ignore[no-any-return]
 
-    def _q_values(self, state: Any, mask: Array | None) -> Array:
-        values: Array = rules.masked(np.array(self._preferences(state, True)), mask)
-        return values
-
-    def _batch_preferences(self, rows: Array, greedy: bool) -> Array:
+    def preferences(self, rows: Array, greedy: bool) -> Array:
         values: Array = self._table[self._rows.find_all(rows)]
         return values.mean(axis=1) if self._rows.tiled else values
 
-    def describe_learning(self) -> State:
-        discretizer = describe_discretizer(self.discretizer)
-        settings = {**describe_settings(self._settings), "discretizer": discretizer}
-        return {"kind": "QTable", "settings": settings}
-
-    def _learning_state(self, replay: bool) -> State:
+    def learning_state(self, replay: bool) -> State:
         arrays = {"table": self._table, "split": self._split, "visits": self._visits}
         if self._backups is None:
             return arrays
-        return {**arrays, "backups": self._backups.state_dict(self._trajectory.pending[0])}
+        return {**arrays, "backups": self._backups.state_dict(self.trajectory.pending[0])}
 
-    def _load_learning(self, state: State) -> None:
+    def load_learning_state(self, state: State) -> None:
         for name, array in (
             ("table", self._table),
             ("split", self._split),
@@ -305,13 +269,11 @@ class QTable(BuiltInAgent):
         ):
             array[...] = checks.array(name, state[name], array.shape)
         if self._backups is not None:
-            self._trajectory.pending = [self._backups.load_state_dict(state["backups"])]
+            self.trajectory.pending = [self._backups.load_state_dict(state["backups"])]
         self._present_epsilon = self.epsilon
 
-    def _rebuild(self, spaces: list[Space[Any]], state: State, **options: Any) -> None:
-        keywords = dict(state["description"]["settings"])
-        discretizer = build_discretizer(keywords.pop("discretizer"))
-        QTable.__init__(self, *spaces, **build_settings(keywords), discretizer=discretizer)
+
+document(QTable, TableSettings)
 
 
 def _allocate(settings: TableSettings, states: int, actions: int) -> tuple[Array, Array, Array]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlcore.discretizers import Discretizer, TileCoder
-from rlcore.protocol import Array, State
+from rlcore.protocol import Array
 from rlcore.spaces import ObservationCoder
 from rlcore.spaces.leaves import strides
 
@@ -25,13 +25,7 @@ class TableRows:
                     "discretizer=Discretizer.from_space(observation_space, bins=10), or use a DQN"
                 )
             self.count: int = math.prod(counts.tolist())
-        elif type(discretizer) not in (Discretizer, TileCoder):  # a file could keep no other
-            raise TypeError(
-                f"discretizer must be a Discretizer or a TileCoder, not a "
-                f"{type(discretizer).__name__}. For another mapping, wrap the environment"
-            )
         else:
-            discretizer = discretizer.widened(coder.width)
             if len(discretizer.bins) != coder.width:
                 raise ValueError(
                     f"discretizer has {len(discretizer.bins)} dimensions, but observation_space "
@@ -63,17 +57,3 @@ class TableRows:
         if self.discretizer is None:
             return (states @ self._strides).astype(np.int64)
         return np.array([self.discretizer(values) for values in states + self._starts])
-
-
-def describe_discretizer(discretizer: Discretizer | TileCoder | None) -> State | None:
-    """Return the keywords that make an equal discretizer."""
-    if isinstance(discretizer, Discretizer):
-        return {"edges": discretizer.edges}
-    return None if discretizer is None else discretizer.describe()
-
-
-def build_discretizer(description: State | None) -> Discretizer | TileCoder | None:
-    """Invert `describe_discretizer`."""
-    if description is None:
-        return None
-    return (Discretizer if "edges" in description else TileCoder)(**description)

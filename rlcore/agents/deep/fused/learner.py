@@ -1,6 +1,5 @@
 """The fused learner: owns the arrays that the kernels work on."""
 
-import itertools
 import math
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -16,7 +15,7 @@ from rlcore.agents.deep.learner import Rates, diverged
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
 from rlcore.protocol import Array, State
-from rlcore.replay.ring import Rows
+from rlcore.replay.minibatch import Minibatch
 from rlcore.spaces import ObservationCoder
 from rlcore.support import checks
 from rlcore.support.memory import allocating
@@ -25,8 +24,6 @@ if TYPE_CHECKING:
     import torch
 
 _CACHE_LINE = 64
-_stamps = itertools.count(1)
-"""A new one whenever the target network, or the scaling of its input, changes."""
 
 
 def _aligned_zeros(rows: int, columns: int) -> Array:
@@ -60,7 +57,6 @@ class FusedLearner:
         self._online, self._average = self._parameters[ONLINE], self._parameters[AVERAGE]
         self._work = self._panels(settings.batch_size, "batch_size")
         self._acting = self._panels(1, "hidden")
-        self._target_stamp = next(_stamps)
         self.updates = 0
 
     def _panels(self, samples: int, argument: str) -> Array:
@@ -92,43 +88,36 @@ class FusedLearner:
         step.compute_values(weights, *self._model, self._acting, rows, values)
         return values
 
-    def update(
-        self, replay: Rows, slots: Array, weights: Array, errors: Array, rates: Rates
-    ) -> tuple[float, float]:
+    def update(self, batch: Minibatch, rates: Rates) -> tuple[float, float, float]:
         """See `Learner`."""
         settings = self._settings
-        if settings.target_rate or settings.standardise:
-            self._target_stamp = next(_stamps)
-        loss, value = step.update(
+        figures = step.update(
             self._parameters,
             *self._model,
             self._work,
-            *replay,
-            slots,
-            weights,
-            errors,
+            *batch,
             settings.double,
-            self._target_stamp,
-            self._scaling.reward_scale,
             settings.advantage,
             settings.huber_threshold,
             self.updates + 1,
             *rates,
         )
-        if not math.isfinite(loss):
+        if not math.isfinite(figures[0]):
             raise diverged()
         self.updates += 1
-        return loss, value
+        return figures
+
+    def adopt(self, settings: Settings) -> None:
+        """See `Learner`."""
+        self._work, self._settings = self._panels(settings.batch_size, "batch_size"), settings
 
     def scale_outputs(self, factor: float) -> None:
         """See `Learner`."""
         self._parameters[: AVERAGE + 1, self._layers[-1, WEIGHTS] :] *= factor
-        self._target_stamp = next(_stamps)
 
     def copy_to_target(self) -> None:
         """See `Learner`."""
         self._parameters[TARGET] = self._online
-        self._target_stamp = next(_stamps)
 
     def state_dict(self) -> State:
         """See `Learner`."""
@@ -144,4 +133,3 @@ class FusedLearner:
                 for name, view in views.items():
                     view[...] = checks.array(name, state[part][name], view.shape)
         self.updates = checks.integer("updates", state["updates"], 0)
-        self._target_stamp = next(_stamps)

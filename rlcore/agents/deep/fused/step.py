@@ -22,11 +22,10 @@ from rlcore.agents.deep.fused.vectors import (
     item,
     load,
     multiply_add,
-    prefetch,
     store,
 )
 from rlcore.protocol import Array
-from rlcore.replay.kernels import ACTION, DISCOUNT, MEMO, MEMO_STAMP, NEXT, NOW, REWARD
+from rlcore.replay.minibatch import DISCOUNT, ERROR, GAP, NEXT, NEXT_VALUE, NOW, REWARD, WEIGHT
 from rlcore.support.compiling import compiled
 
 
@@ -66,12 +65,14 @@ def _highest(work: Array, first: int, actions: int) -> float:
 
 
 @compiled
-def _best_action(work: Array, first: int, actions: int, forbidden: Array, slot: int) -> int:
+def _best_action(
+    work: Array, first: int, actions: int, forbidden: Array, end: int, slot: int
+) -> int:
     """Return the first action with the highest output among those that `slot` allows next."""
     best, choice = np.float32(-np.inf), 0
     for action in range(actions):
         value = item(work, first + action * LANES)
-        is_better = value > best and (forbidden.shape[2] == 0 or not forbidden[slot, NEXT, action])
+        is_better = value > best and (forbidden.shape[2] == 0 or not forbidden[end, slot, action])
         best, choice = (value, action) if is_better else (best, choice)
     return choice
 
@@ -105,63 +106,49 @@ def update(
     scaling: Array,
     work: Array,
     observations: Array,
-    outcomes: Array,
+    taken: Array,
     forbidden: Array,
-    slots: Array,
-    weights: Array,
-    errors: Array,
+    numbers: Array,
     double: bool,
-    target_stamp: int,
-    reward_scale: float,
     advantage: float,
     threshold: float,
     updates: int,
     learning_rate: float,
     target_rate: float,
     average_rate: float,
-) -> tuple[float, float]:
+) -> tuple[float, float, float]:
     """Learn from a batch and return its loss and mean value, or change no weight and return NaN."""
     rows = observations.reshape((-1, observations.shape[2]))
-    result, delta, count = layers[-1, RESULT], layers[-1, DELTA], len(slots)
+    result, delta, count = layers[-1, RESULT], layers[-1, DELTA], observations.shape[1]
     actions = layers[-1, OUTPUTS] - dueling
     model = (layers, normalise, dueling, one_hot, scaling, work, rows)
-    for slot in slots:  # a large replay is far from the cache
-        prefetch(outcomes, slot * outcomes.shape[1])
-        prefetch(outcomes, slot * outcomes.shape[1] + MEMO_STAMP)
-        prefetch(rows, 2 * slot * rows.shape[1])
-        prefetch(rows, 2 * (slot + 1) * rows.shape[1] - 1)
-
-    # A row remembers its next state's value while the target network alone decides it, unchanged.
     picks, stale = np.empty(count, np.int64), 0
-    for slot in slots:
-        picks[stale] = 2 * slot + NEXT
-        stale += double or outcomes[slot, MEMO_STAMP] != target_stamp
+    for sample in range(count):
+        picks[stale] = count + sample
+        stale += math.isnan(numbers[NEXT_VALUE, sample])
     _run(parameters[ONLINE if double else TARGET], *model, picks[:stale])
     choices = np.empty(stale, np.int64)
     for sample in range(stale):
         first = result + _place(work, sample, 0)
-        choices[sample] = _best_action(work, first, actions, forbidden, picks[sample] // 2)
+        choices[sample] = _best_action(work, first, actions, forbidden, NEXT, picks[sample] - count)
     if double:
-        _run(parameters[TARGET], *model, picks)
+        _run(parameters[TARGET], *model, picks[:stale])
     for sample in range(stale):
-        slot, first = picks[sample] // 2, result + _place(work, sample, 0)
+        first = result + _place(work, sample, 0)
         chosen = np.float64(item(work, first + choices[sample] * LANES))
         if advantage:
             chosen += advantage * (_highest(work, first, actions) - chosen)
-        outcomes[slot, MEMO] = chosen
-        outcomes[slot, MEMO_STAMP] = target_stamp
+        numbers[NEXT_VALUE, picks[sample] - count] = chosen
 
     targets, values = np.empty(count), 0.0
-    for sample, slot in enumerate(slots):
-        reward = outcomes[slot, REWARD] * reward_scale
-        targets[sample] = reward + outcomes[slot, DISCOUNT] * outcomes[slot, MEMO]
-        picks[sample] = 2 * slot + NOW
+    for sample in range(count):
+        future = numbers[DISCOUNT, sample] * numbers[NEXT_VALUE, sample]
+        targets[sample], picks[sample] = numbers[REWARD, sample] + future, sample
     if advantage:
         _run(parameters[TARGET], *model, picks)
-        for sample, slot in enumerate(slots):
-            taken = item(work, result + _place(work, sample, int(outcomes[slot, ACTION])))
-            best = _highest(work, result + _place(work, sample, 0), actions)
-            widening = advantage * (best - taken)
+        for sample in range(count):
+            own = item(work, result + _place(work, sample, taken[0, sample]))
+            widening = advantage * (_highest(work, result + _place(work, sample, 0), actions) - own)
             targets[sample] -= widening
             values += widening
 
@@ -169,17 +156,17 @@ def update(
     for panel in range(len(work)):
         for action in range(layers[-1, OUTPUTS]):
             store(work, panel * work.shape[1] + delta + action * LANES, fill(0))
-    loss, flat = 0.0, work.reshape(-1)
-    for sample, slot in enumerate(slots):
-        place = _place(work, sample, int(outcomes[slot, ACTION]))
-        error = flat[result + place] - targets[sample]
+    loss, errors, flat = 0.0, 0.0, work.reshape(-1)
+    for sample in range(count):
+        place, first = _place(work, sample, taken[0, sample]), result + _place(work, sample, 0)
+        best = _best_action(work, first, actions, forbidden, NOW, sample)
+        numbers[GAP, sample] = flat[first + best * LANES] - flat[result + place]
+        numbers[ERROR, sample] = error = flat[result + place] - targets[sample]
         values += flat[result + place]
+        errors += abs(error)
         inner = min(max(error, -threshold), threshold)
-        weight = 1.0
-        if len(weights):
-            weight, errors[sample] = weights[sample], error
-        loss += weight * inner * (error - inner / 2)
-        flat[delta + place] = weight * inner / count
+        loss += numbers[WEIGHT, sample] * inner * (error - inner / 2)
+        flat[delta + place] = numbers[WEIGHT, sample] * inner / count
     if dueling:
         split_streams(layers, work)
 
@@ -189,6 +176,6 @@ def update(
     for at in range(0, len(gradient), LANES):
         size = multiply_add(load(gradient, at), load(gradient, at), size)
     if not math.isfinite(four_sums(size, size, size, size)[0]):
-        return math.nan, math.nan
+        return math.nan, math.nan, math.nan
     apply_gradient(parameters, updates, learning_rate, target_rate, average_rate)
-    return loss / count, values / count
+    return loss / count, values / count, errors / count

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import zlib
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,7 @@ from rlcore.agents.deep.pytorch.optimiser import Adam
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
 from rlcore.protocol import Array, State
-from rlcore.replay.kernels import ACTION, DISCOUNT, NEXT, NOW, REWARD
-from rlcore.replay.ring import Rows
+from rlcore.replay.minibatch import DISCOUNT, ERROR, GAP, NEXT, NOW, REWARD, WEIGHT, Minibatch
 from rlcore.spaces.transitions import Reader
 from rlcore.support import checks
 
@@ -47,7 +47,7 @@ class TorchLearner:
         self._parameters = {id(module): list(module.parameters()) for module in modules}
         self._queues = self.model.device.type != "cpu"
         self._unread: list[Tensor] = []
-        self._latest = 0.0, 0.0
+        self._latest = 0.0, 0.0, 0.0
         self.updates = 0
 
     def player(self, averaged: bool) -> nn.Module:
@@ -67,20 +67,22 @@ class TorchLearner:
             parts = self.head.distribution(self.model.evaluate(self.player(averaged), rows))
         return np.broadcast_arrays(*map(_to_numpy, parts))
 
-    def update(
-        self, replay: Rows, slots: Array, weights: Array, errors: Array, rates: Rates
-    ) -> tuple[float, float]:
+    def adopt(self, settings: Settings) -> None:
+        """See `Learner`."""
+        self._settings = settings
+
+    def update(self, batch: Minibatch, rates: Rates) -> tuple[float, float, float]:
         """See `Learner`."""
         learning_rate, target_rate, average_rate = rates
         trained = self._adam.trained()
-        batch = Rows(*(array.take(slots, axis=0) for array in replay))
+        numbers = batch.numbers[:, : batch.actions.shape[1]]
         # The CPU's generator reads only a seed's low 32 bits.
-        seed = self.updates * 0x9E3779B1 + int(slots.sum())
+        seed = self.updates * 0x9E3779B1 + zlib.crc32(batch.actions.data)
         with self.model.isolated(seed), torch.inference_mode(False):
             buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers(self.network)]
             with torch.enable_grad():
-                losses, misses, value = self._losses(batch)
-                loss = (losses * self.model.tensor(weights) if len(weights) else losses).mean()
+                losses, misses, gaps, figures = self._losses(batch)
+                loss = (losses * self.model.tensor(numbers[WEIGHT])).mean()
             gradients = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
             with torch.no_grad():
                 norms = torch.stack([torch.linalg.vector_norm(part) for part in gradients])
@@ -90,25 +92,28 @@ class TorchLearner:
                 self._follow(self._target, target_rate)
                 self._follow(self._average, average_rate)
         self.updates += 1
-        if len(errors):
-            errors[:] = _to_numpy(misses.nan_to_num(0, 0, 0))
-        return self._report(loss, value, size)
+        numbers[GAP] = math.nan  # unknown: reading it would make the host wait for a device
+        if self._settings.prioritized or not self._queues:
+            numbers[[ERROR, GAP]] = _to_numpy(torch.stack([misses, gaps]).nan_to_num(0, 0, 0))
+        return self._report(torch.stack([loss.detach(), *figures]), size)
 
-    def _losses(self, batch: Rows) -> tuple[Tensor, Tensor, Tensor]:
-        """Return each sample's loss and error, and the mean value."""
+    def _losses(self, batch: Minibatch) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
+        """Return each sample's loss, error and gap, and the mean value and error."""
         model, head, settings = self.model, self.head, self._settings
-        observations, outcomes, forbidden = batch
-        obs, next_obs = observations[:, NOW], observations[:, NEXT]
-        rewards = outcomes[:, REWARD] * self._scaling.reward_scale
-        head.cover(rewards, outcomes[:, DISCOUNT])
-        reward, discount = model.tensor(rewards), model.tensor(outcomes[:, DISCOUNT])
-        action = model.send(outcomes[:, ACTION].astype(np.int64))
-        next_mask = model.send(~forbidden[:, NEXT]) if forbidden.size else None
+        observations, actions, forbidden, numbers = batch
+        obs, next_obs = observations
+        rewards, discounts = numbers[[REWARD, DISCOUNT], : len(obs)]
+        head.cover(rewards, discounts)
+        reward, discount = model.tensor(rewards), model.tensor(discounts)
+        action = model.send(actions[0])
+        mask, next_mask = (
+            model.send(~forbidden[e]) if forbidden.size else None for e in (NOW, NEXT)
+        )
 
         with torch.no_grad():
             if settings.advantage:  # which needs both ends of each step: one pass is faster
                 both = model.evaluate(self._target, observations.reshape(2 * len(obs), -1))
-                now_outputs, next_outputs = both[NOW::2], both[NEXT::2]
+                now_outputs, next_outputs = both[: len(obs)], both[len(obs) :]
             else:
                 next_outputs = model.evaluate(self._target, next_obs)
             next_values = chooser = head.values(next_outputs)
@@ -128,9 +133,12 @@ class TorchLearner:
         def of_next_action() -> Tensor:
             return _of(next_outputs, rules.masked(chooser, next_mask).argmax(-1))
 
-        outputs = _of(model.train(self.network, obs), action)
-        losses, errors = head.loss(outputs, target, discount, of_next_action)
-        return losses, errors, (head.values(outputs.detach()) + plain - target).mean()
+        outputs = model.train(self.network, obs)
+        losses, errors = head.loss(_of(outputs, action), target, discount, of_next_action)
+        values = head.values(outputs.detach())
+        misses = _of(values, action) - target
+        gaps = rules.best_value(values, mask) - _of(values, action)
+        return losses, errors, gaps, [(misses + plain).mean(), misses.abs().mean()]
 
     def _guard(self, size: Tensor, buffers: list[tuple[Tensor, Tensor]]) -> Tensor | None:
         """If `size` is not finite, undo the forward pass, and raise or tell the device to skip."""
@@ -143,17 +151,18 @@ class TorchLearner:
             raise diverged()
         return (~finite).float()
 
-    def _report(self, loss: Tensor, value: Tensor, size: Tensor) -> tuple[float, float]:
+    def _report(self, figures: Tensor, size: Tensor) -> tuple[float, float, float]:
         """An accelerator runs behind, so its figures are the means of an earlier stretch."""
         if not self._queues:
-            return loss.item(), value.item()
-        self._unread.append(torch.stack([loss.detach(), value, size]))
+            loss, value, error = figures.tolist()
+            return loss, value, error
+        self._unread.append(torch.cat([figures, size[None]]))
         if len(self._unread) == _READ_EVERY:
             unread, self._unread = torch.stack(self._unread), []
-            mean_loss, mean_value, mean_size = unread.mean(0).tolist()
+            loss, value, error, mean_size = unread.mean(0).tolist()
             if not math.isfinite(mean_size):
                 raise diverged()
-            self._latest = mean_loss, mean_value
+            self._latest = loss, value, error
         return self._latest
 
     def _follow(self, follower: nn.Module | None, rate: float) -> None:

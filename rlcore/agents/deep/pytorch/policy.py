@@ -53,7 +53,7 @@ class Policy(nn.Module):
         self.features = nn.ModuleList(_Features(agent, leaf, span) for leaf, span in pairs)
         self.network = learner.player(agent.is_averaged)
         self.actions = nn.Buffer(torch.tensor(reader.actions.actions(np.arange(reader.actions.n))))
-        self._advantage = agent._settings.advantage * bool(learner.updates)
+        self._advantage = agent.resolved.advantage * bool(learner.updates)
         self._reward_scale = agent.scaling.reward_scale
         parts = list(
             zip(self._coder.names(), (leaf.shape for leaf in self._coder.leaves), strict=True)

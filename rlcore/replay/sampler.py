@@ -1,0 +1,92 @@
+"""Draws minibatches from a ring."""
+
+import math
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import numpy as np
+
+from rlcore.protocol import State
+from rlcore.replay.kernels import gather, remember
+from rlcore.replay.minibatch import ERROR, NOW, WEIGHT, Minibatch, empty_minibatch
+from rlcore.replay.priorities import Priorities, Prioritized
+from rlcore.replay.ring import Ring
+from rlcore.schedules import current
+from rlcore.support.memory import allocating
+
+_SMALL = 2**20  # bytes; asking how much memory there is would cost more than drawing them
+
+
+class Returns(NamedTuple):
+    """How rewards are summed. See `kernels.gather`."""
+
+    n_step: int
+    tolerance: float = math.inf
+    limit: float = math.inf
+    scale: float = 1.0
+
+
+class Sampler:
+    """Draws uniformly or by priority, into one minibatch that it reuses."""
+
+    def __init__(self, ring: Ring, prioritized: Prioritized | None, dtype: type) -> None:
+        self._ring, self._dtype = ring, dtype
+        self.priorities = None if prioritized is None else Priorities(prioritized, ring)
+        self._stamp = 1
+        self.resize(0)
+
+    def resize(self, size: int) -> None:
+        """Make room for minibatches of this size."""
+        observations, steps, forbidden = self._ring.rows
+        self._levels = levels = forbidden.shape[2]
+        row_bytes = 2 * (observations[0, 0].nbytes + levels) + 2 * steps.itemsize
+        guard = allocating(size * row_bytes, f"A batch of {size:,}", "Lower batch_size")
+        with guard if size * row_bytes > _SMALL else nullcontext():
+            dimensions = steps["action"].shape[1]
+            self._batch = empty_minibatch(size, observations, dimensions, levels, self._dtype)
+            self._slots, self._weights = np.zeros((2, size), np.int64), np.zeros(size)
+        self.slots = self._slots[NOW]
+        """Where in the ring the latest minibatch's returns begin."""
+
+    def draw(self, returns: Returns, steps: int, episodes: int, oldest: int = 0) -> Minibatch:
+        """Return a minibatch of the steps numbered `oldest` or more, for an agent of this age."""
+        ring, priorities = self._ring, self.priorities
+        if ring.rows.forbidden.shape[2] != self._levels:  # the first mask has come
+            self.resize(len(self.slots))
+        if priorities is None:
+            ring.draw(self.slots, oldest)
+        else:
+            beta = current(priorities.settings.beta, steps, episodes)
+            priorities.draw(self.slots, self._weights, beta, oldest)
+        batch = self._batch
+        observations, stored, forbidden = ring.rows
+        gather(observations, stored, forbidden, self._slots, batch, self._stamp, *returns)
+        if priorities is not None:
+            batch.numbers[WEIGHT, : len(self.slots)] = self._weights
+        if ring.frames is None:
+            return batch
+        rows = ring.frames.unpack(batch.observations.reshape(2 * len(self.slots), -1))
+        return batch._replace(observations=rows.reshape(2, len(self.slots), -1))
+
+    def remember(self, scale: float) -> None:
+        """Keep what the learner wrote into the latest minibatch, whose rewards had this scale."""
+        numbers = self._batch.numbers
+        remember(self._ring.rows.steps, self._slots, numbers, self._stamp, scale)
+        if self.priorities is not None:
+            self.priorities.update(self.slots, numbers[ERROR])
+
+    def forget_values(self) -> None:
+        """Note that the next values in the ring are no longer the target network's."""
+        self._stamp = self._stamp % (2**31 - 1) + 1
+
+    def state_dict(self, with_rows: bool) -> State:
+        """Return what there is to keep beside the ring."""
+        return (
+            {} if self.priorities is None else {"priorities": self.priorities.state_dict(with_rows)}
+        )
+
+    def load_state_dict(self, state: State) -> None:
+        """Invert `state_dict`, after the ring has done so."""
+        self.forget_values()
+        if self.priorities is not None:
+            self.priorities.load_state_dict(state["priorities"])
