@@ -17,7 +17,6 @@ from benchmarks.tasks import (
     DQN_TASKS,
     ODD_CARTPOLE,
     OTHER_TASKS,
-    TABLE_TASKS,
     Corridor,
     Env,
     Task,
@@ -107,12 +106,10 @@ def train_as_the_zoo(peer: Peer, env: Env, seed: int) -> rlcore.History:
     return peer.learn(env, steps, **keywords)
 
 
-def on_tasks(
-    key: str, agents: Any, tasks: Mapping[str, Task], seeds: range, keep: Any, unit: str = "steps"
-) -> Grid:
+def on_tasks(key: str, agents: Any, tasks: Mapping[str, Task], seeds: range, keep: Any) -> Grid:
     envs = {name: task.make for name, task in tasks.items()}
-    lengths = {unit: {name: task.budgets for name, task in tasks.items()}}
-    return Grid(key, agents, envs, seeds, keep, score=score, **lengths)
+    steps = {name: task.budgets for name, task in tasks.items()}
+    return Grid(key, agents, envs, seeds, keep, score=score, steps=steps)
 
 
 def grids(first: int) -> Iterator[Grid]:
@@ -136,9 +133,6 @@ def grids(first: int) -> Iterator[Grid]:
         score=if_hopeful,
     )
     yield on_tasks("dqn/{env}/{seed}", dqn, DQN_TASKS, ten, scores_and_time)
-    yield on_tasks(
-        "table/{env}/{seed}", {"": rlcore.QTable}, TABLE_TASKS, ten, scores_and_time, "episodes"
-    )
     yield on_tasks("other/{env}/{seed}", dqn, OTHER_TASKS, three, scores_and_time)
     yield Grid(
         "long/{seed}",
@@ -185,7 +179,7 @@ def report(records: dict[str, Any]) -> None:
     def listed(scores: list[float]) -> str:
         return ", ".join(f"{value:.4g}" if abs(value) < 10 else f"{value:.0f}" for value in scores)
 
-    for part, tasks in (("dqn", DQN_TASKS), ("table", TABLE_TASKS), ("other", OTHER_TASKS)):
+    for part, tasks in (("dqn", DQN_TASKS), ("other", OTHER_TASKS)):
         rows = []
         for name, task in tasks.items():
             runs = under(f"{part}/{name}")
@@ -210,9 +204,8 @@ def report(records: dict[str, Any]) -> None:
                         seconds,
                     )
                 )
-        unit = "episodes" if part == "table" else "steps"
         print_table(
-            ("task", unit, "worst", "mean", "best", "optimum", "target", "seeds there", "CPU s"),
+            ("task", "steps", "worst", "mean", "best", "optimum", "target", "seeds there", "CPU s"),
             rows,
         )
 

@@ -18,7 +18,6 @@ from typing import Any
 from unittest.mock import patch
 
 import gymnasium as gym
-import numpy as np
 from sb3_contrib import QRDQN
 
 import rlcore
@@ -27,7 +26,7 @@ from benchmarks.other_peers import EPSILON, Stepper, with_pfrl, with_tianshou
 from benchmarks.peers import Peer
 
 ROUNDS = 3
-WARM_UP, DQN_STEPS, SLOW_STEPS, TABLE_STEPS = 1000, 10_000, 2000, 200_000
+WARM_UP, DQN_STEPS, SLOW_STEPS = 1000, 10_000, 2000
 THREE_PARTS = {"double": True, "dueling": True, "prioritized": True, "epsilon": EPSILON}
 SHARED = {
     "learning_rate": 5e-4,
@@ -121,32 +120,6 @@ def with_quantiles(n: int, steps: int) -> dict[str, Callable[[int], float]]:
     }
 
 
-def table(loop: Callable[..., None], seed: int) -> float:
-    env = gym.make("FrozenLake-v1")
-    agent = rlcore.QTable(env.observation_space, env.action_space, seed=seed)
-    return TABLE_STEPS / seconds(lambda: loop(agent, env, TABLE_STEPS, seed))
-
-
-def bare_lake(seed: int, at_random: bool = False) -> float:
-    """Step the environment through random actions, or the very ones that the table takes."""
-    env, actions = gym.make("FrozenLake-v1"), []
-    if at_random:
-        actions = np.random.default_rng(seed).integers(4, size=TABLE_STEPS).tolist()
-    else:
-        recorder = gym.wrappers.TransformAction(env, lambda a: actions.append(a) or a, None)
-        agent = rlcore.QTable(env.observation_space, env.action_space, seed=seed)
-        own_loop(agent, recorder, TABLE_STEPS, seed)
-
-    def replay() -> None:
-        env.reset(seed=seed)
-        for action in actions:
-            _, _, terminated, truncated, _ = env.step(action)
-            if terminated or truncated:
-                env.reset()
-
-    return TABLE_STEPS / seconds(replay)
-
-
 def process(code: str, seed: int, **variables: str) -> float:
     command = [sys.executable, "-W", "ignore", "-c", code]
     return seconds(lambda: subprocess.run(command, check=True, env={**os.environ, **variables}))
@@ -195,10 +168,6 @@ MEASURES: dict[str, Callable[[int], float]] = {
     "three parts, PFRL": partial(other_peer, with_pfrl),
     **with_quantiles(32, SLOW_STEPS),
     **with_quantiles(200, 200),
-    "table, train": partial(table, train),
-    "bare lake": bare_lake,
-    "random lake": partial(bare_lake, at_random=True),
-    "table, own loop": partial(table, own_loop),
     "import rlcore": partial(process, "import rlcore"),
     "import gymnasium": partial(process, "import gymnasium"),
     "first update": partial(process, FIRST_UPDATE),
@@ -215,9 +184,6 @@ RATES = (
     ("double, dueling, prioritized", "three parts, train", "PFRL", "three parts, PFRL"),
     ("32 quantiles", "32 quantiles, train", "sb3-contrib", "32 quantiles, peer"),
     ("200 quantiles", "200 quantiles, train", "sb3-contrib", "200 quantiles, peer"),
-    ("`QTable`, `train`", "table, train", "bare FrozenLake, random actions", "random lake"),
-    ("`QTable`, `train`", "table, train", "bare FrozenLake, the same actions", "bare lake"),
-    ("`QTable`, own loop", "table, own loop", "bare FrozenLake, the same actions", "bare lake"),
 )
 START_UPS = (
     ("`import rlcore`", "import rlcore", "`import gymnasium`", "import gymnasium"),

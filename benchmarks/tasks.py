@@ -19,7 +19,7 @@ Env = gym.Env[Any, Any]
 class Task:
     make: Callable[[], Env]
     budgets: tuple[int, ...]
-    """When to score: after so many steps, or episodes for a table."""
+    """When to score: after so many steps."""
     target: float | None = None
     """What every seed should reach."""
 
@@ -149,12 +149,6 @@ DQN_TASKS = {
     "MountainCar-v0": _named("MountainCar-v0", 120_000, target=-110),
     "LunarLander-v3": _named("LunarLander-v3", 300_000, target=200),
     "FrozenLake-v1": _named("FrozenLake-v1", 200_000, target=0.65),
-}
-TABLE_TASKS = {
-    "FrozenLake-v1": _named("FrozenLake-v1", 10_000, target=0.73),
-    "FrozenLake8x8-v1": _named("FrozenLake8x8-v1", 30_000, target=0.85),
-    "Taxi-v4": _named("Taxi-v4", 10_000, target=7.9),
-    "CliffWalking-v1": _named("CliffWalking-v1", 1000, target=-13),
 }
 OTHER_TASKS = {
     "CartPole, rewards × 1,000": _in_other_units(partial(_cart, reward_unit=1e3), True),

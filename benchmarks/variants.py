@@ -1,4 +1,4 @@
-"""Each part of the DQN and tabular families, and MinAtar beside Stable-Baselines3.
+"""Each part of the DQN family, and MinAtar beside Stable-Baselines3.
 
 About two CPU hours. Every score is kept in results/variants.json.
 """
@@ -14,8 +14,7 @@ from minatar.gym import register_envs
 import rlcore
 from benchmarks.common import Grid, print_table, run_benchmark
 from benchmarks.peers import MINATAR, Peer
-from benchmarks.tasks import score
-from rlcore import DQN, QTable
+from rlcore import DQN
 
 VARIANTS = {
     "the default": DQN,
@@ -28,16 +27,6 @@ VARIANTS = {
     "noisy": partial(DQN, noisy=True),
     "rainbow": DQN.rainbow,
 }
-TABLES = {
-    "Q-learning": QTable,
-    "double Q": partial(QTable, rule="double_q"),
-    "SARSA": partial(QTable, rule="sarsa"),
-    "expected SARSA": partial(QTable, rule="expected_sarsa"),
-    "3-step Q-learning": partial(QTable, n_step=3),
-    "Q(λ 0.8)": partial(QTable, trace_decay=0.8),
-    "Dyna, 10 backups": partial(QTable, planning_steps=10),
-}
-EPISODES = {"FrozenLake-v1": 3000, "Taxi-v4": 500}
 STEPS = {"CartPole-v1": 20_000, "LunarLander-v3": 80_000}
 GAMES = {name: f"MinAtar/{name}-v1" for name in ("Breakout", "SpaceInvaders")}
 PLAYERS = {"rlcore": DQN, "Stable-Baselines3": partial(Peer, **MINATAR)}
@@ -59,17 +48,7 @@ def final(run: rlcore.Run) -> dict[str, float]:
 def grids(first: int) -> list[Grid]:
     register_envs()
     seeds, envs = range(first, first + 3), {name: name for name in STEPS}
-    worlds = {name: name for name in EPISODES}
     return [
-        Grid(
-            "tables/{agent}/{env}/{seed}",
-            TABLES,
-            worlds,
-            seeds,
-            final,
-            episodes=EPISODES,
-            score=score,
-        ),
         Grid(
             "parts/{agent}/{env}/{seed}",
             VARIANTS,
@@ -101,7 +80,6 @@ def report(records: dict[str, Any]) -> None:
         return scores, short(fmean(run[cost] for run in runs)) if runs else ""
 
     for part, agents, envs, cost in (
-        ("tables", TABLES, EPISODES, "seconds"),
         ("parts", VARIANTS, STEPS, "seconds"),
         ("minatar", PLAYERS, GAMES, "steps"),
     ):
