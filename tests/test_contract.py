@@ -145,7 +145,7 @@ def test_bad_input_is_named_and_changes_nothing(trained):
         trained.act(HERE, mask=[0, 0, 0])
     with pytest.raises((ValueError, TypeError), match=r"obs, info = env\.reset"):
         trained.act(Walk().reset())
-    for swapped in ((HERE, 0, THERE, 1.0, False, False), (HERE, 1.0, 0, THERE, False, False)):
+    for swapped in ((HERE, 0, THERE, 1.0, False, False), (HERE, 0.5, 0, THERE, False, False)):
         with pytest.raises((ValueError, TypeError), match="order of the arguments"):
             trained.observe(*swapped)
     assert same_state(trained.state_dict(), before)

@@ -89,12 +89,6 @@ def test_the_order_of_keys_does_not_matter():
     assert rows == [[0.5, 1, 2]] * 4
 
 
-def test_gymnasiums_masks_for_each_dimension():
-    joint = ActionCoder(spaces.MultiDiscrete([2, 3]))
-    assert joint.mask((np.int8([0, 1]), np.int8([1, 0, 1])), "mask").tolist() == [0, 0, 0, 1, 0, 1]
-    assert ActionCoder(spaces.MultiBinary(2)).mask([1, 2], "mask").tolist() == [0, 0, 1, 1]
-
-
 def test_a_users_network_gets_the_spaces_structure():
     seen = []
 

@@ -37,9 +37,7 @@ class BuiltInAgent(Persistent):
     def act(self, obs: Any, *, greedy: bool = False, mask: Any = None) -> Any:
         """Choose an allowed action: ε-greedily, or with `greedy` the first argmax of `q_values`."""
         reader = self.reader
-        state = reader.obs(obs)
-        if mask is not None:
-            mask = reader.choices(mask)
+        state, mask = reader.situation(obs, mask)
         random = self._random.random
         if greedy:
             index = best_action(self.preferences_of(state, True), mask, None)
@@ -92,15 +90,16 @@ class BuiltInAgent(Persistent):
 
     def q_values(self, obs: Any, *, mask: Any = None) -> Array:
         """Return each action's estimated return in the reward's own units, or -inf if masked."""
-        values = self.as_returns(np.array(self.preferences_of(self.reader.obs(obs), True)))
-        masked: Array = rules.masked(values, None if mask is None else self.reader.choices(mask))
+        state, mask = self.reader.situation(obs, mask)
+        values = self.as_returns(np.array(self.preferences_of(state, True)))
+        masked: Array = rules.masked(values, mask)
         return masked
 
     def predict(self, observations: Any, *, mask: Any = None) -> Array:
         """Return `act(greedy=True)` for each of many observations, as one array.
 
         They may be batched as a vector environment does it, or be a list or a DataFrame. `mask`
-        has a row for each.
+        has a row for each, or is one for all.
         """
         chunks = self._chunks(observations, mask)
         best = [rules.masked(values, masks).argmax(-1) for values, masks in chunks]

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from rlcore.spaces.leaves import numeric
+from rlcore.spaces.values import numeric
 from rlcore.support import checks
 
 

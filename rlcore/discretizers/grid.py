@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from rlcore.discretizers.arguments import check_bins, check_grid, check_obs
 from rlcore.protocol import Array, State
 from rlcore.spaces import ObservationCoder
-from rlcore.spaces.leaves import numeric
+from rlcore.spaces.values import numeric
 from rlcore.support import checks
 from rlcore.support.memory import allocating
 

@@ -14,8 +14,8 @@ from rlcore.replay.ring import Ring, from_format_1, no_latest_steps
 from rlcore.replay.sampler import Returns, Sampler
 from rlcore.schedules import Setting
 from rlcore.spaces import describe_space
-from rlcore.spaces.leaves import numeric
 from rlcore.spaces.transitions import Reader, Trajectory
+from rlcore.spaces.values import numeric
 from rlcore.support import checks
 from rlcore.support.parts import describe
 

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rlcore.protocol import State
-from rlcore.spaces.observations import sorted_keys
+from rlcore.spaces.nesting import sorted_keys
 
 
 def describe_space(space: Space[Any]) -> State:

@@ -9,28 +9,10 @@ import numpy as np
 from gymnasium import spaces
 
 from rlcore.protocol import Array
+from rlcore.spaces.values import shaped
 
 GridSpace = spaces.Discrete[Any] | spaces.MultiDiscrete | spaces.MultiBinary
 GRID_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-
-
-def numeric(value: Any, name: str) -> Array:
-    """Return a value as an array of real numbers, possibly the same array."""
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise TypeError(f"{name} is not an array of numbers: {reprlib.repr(value)}") from error
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must be numeric, not {reprlib.repr(value)}")
-    return array
-
-
-def shaped(value: Any, name: str, shape: tuple[int, ...]) -> Array:
-    """Return a value as an array of real numbers with the given shape."""
-    array = numeric(value, name)
-    if array.shape != shape:
-        raise ValueError(f"{name} has shape {array.shape}, but must have shape {shape}")
-    return array
 
 
 class BoxLeaf:
@@ -46,7 +28,7 @@ class BoxLeaf:
 
     def read(self, value: Any, name: str, batch: tuple[int, ...] = ()) -> Array:
         """Check a value, or a batch of them, and return it flat."""
-        array = given = shaped(value, name, batch + self.shape)
+        array = given = shaped(value, name, self.shape, batch)
         if given.dtype.kind == "f" and not np.isfinite(given).all():
             raise ValueError(f"{name} contains NaN or infinity")
         if given.dtype != self.dtype:
@@ -94,18 +76,15 @@ class GridLeaf:
 
     def read(self, value: Any, name: str, batch: tuple[int, ...] = ()) -> Array:
         """Check a value, or a batch of them, and return it flat and counted from 0."""
-        array = numeric(value, name)
-        if self.scalar and array.shape == (*batch, 1):
-            array = array[..., 0]
-        flat = shaped(array, name, batch + self.shape).reshape(*batch, self.size)
+        flat = shaped(value, name, self.shape, batch).reshape(*batch, self.size)
         kind = flat.dtype.kind
         if kind == "f" and not np.isfinite(flat).all():
             raise ValueError(f"{name} contains NaN or infinity")
-        # A lone float or bool is usually a reward or a flag in the wrong place.
-        if self.scalar and (kind == "f" or (kind == "b" and self.n > 2)):
+        # A lone bool is usually a flag in the wrong place.
+        if kind == "b" and self.scalar and not batch and self.n > 2:
             raise TypeError(f"{name} must be an integer in {self.space}, not {reprlib.repr(value)}")
         outside = (flat < self.low) | (flat > self.high)
-        if outside.any() or (kind == "f" and (flat % 1).any()):
+        if outside.any() or (kind == "f" and (flat != np.floor(flat)).any()):
             raise ValueError(f"{name} is {reprlib.repr(value)}, which is not in {self.space}")
         return flat.astype(np.int64) - self.low
 

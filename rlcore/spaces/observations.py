@@ -1,8 +1,7 @@
 """Observations of any nesting, as flat rows of numbers."""
 
 import math
-import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -11,61 +10,8 @@ from gymnasium import Space, spaces
 
 from rlcore.protocol import Array
 from rlcore.spaces.images import as_image
-from rlcore.spaces.leaves import GRID_SPACES, BoxLeaf, GridLeaf, Leaf
-
-
-def sorted_keys(space: spaces.Dict) -> list[Any]:
-    """Return the keys in an order that does not depend on how the space was written."""
-    return sorted(space.spaces, key=lambda key: (isinstance(key, str), key))
-
-
-def _find_leaves(space: Any, name: str) -> Iterator[Leaf]:
-    if isinstance(space, spaces.Dict):
-        for key in sorted_keys(space):
-            yield from _find_leaves(space[key], f"{name}[{key!r}]")
-    elif isinstance(space, spaces.Tuple):
-        for position, part in enumerate(space.spaces):
-            yield from _find_leaves(part, f"{name}[{position}]")
-    elif isinstance(space, spaces.Box):
-        yield BoxLeaf(space)
-    elif isinstance(space, GRID_SPACES):
-        yield GridLeaf(space)
-    else:
-        raise TypeError(
-            f"{name} is a {type(space).__name__}. It must be one of Gymnasium's Discrete, "
-            "MultiDiscrete, MultiBinary and Box spaces, or a Tuple or Dict of them"
-        )
-
-
-def _take_apart(space: Any, value: Any, name: str) -> Iterator[tuple[Any, str]]:
-    kind = type(space)  # isinstance on Gymnasium's abstract classes is slow
-    if kind is spaces.Box or kind is spaces.Discrete:
-        yield value, name
-    elif isinstance(space, spaces.Dict):
-        keys = sorted_keys(space)
-        if not isinstance(value, Mapping):
-            raise TypeError(f"{name} must be a dict with keys {keys}, not {reprlib.repr(value)}")
-        if value.keys() != space.spaces.keys():
-            raise ValueError(f"{name} has the keys {list(value)}, but its space has {keys}")
-        for key in keys:
-            yield from _take_apart(space[key], value[key], f"{name}[{key!r}]")
-    elif isinstance(space, spaces.Tuple):
-        parts = space.spaces
-        listed = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)
-        if not listed or len(value) != len(parts):
-            raise ValueError(f"{name} must be a tuple of {len(parts)}, not {reprlib.repr(value)}")
-        for position, part in enumerate(parts):
-            yield from _take_apart(part, value[position], f"{name}[{position}]")
-    else:
-        yield value, name
-
-
-def _put_together(space: Any, parts: Iterator[Any]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _put_together(space[key], parts) for key in sorted_keys(space)}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_put_together(part, parts) for part in space.spaces)
-    return next(parts)
+from rlcore.spaces.leaves import GridLeaf
+from rlcore.spaces.nesting import leaves_of, put_together, take_apart, tree_of
 
 
 def _spans(sizes: list[int]) -> list[slice]:
@@ -81,7 +27,8 @@ class ObservationCoder:
 
     def __init__(self, space: Space[Any]) -> None:
         self.space = space
-        self.leaves = list(_find_leaves(space, "observation_space"))
+        self.tree = tree_of(space, "observation_space")
+        self.leaves = leaves_of(self.tree)
         self.width = sum(leaf.size for leaf in self.leaves)
         if self.width == 0:
             raise ValueError(f"observation_space is empty: {space}")
@@ -111,9 +58,9 @@ class ObservationCoder:
     def rows(self, obs: Any, name: str, batch: tuple[int, ...]) -> Array:
         """Return observations, batched as a vector environment does it, as new rows."""
         rows = np.empty((*batch, self.width), self.dtype)
-        parts = _take_apart(self.space, obs, name)
+        parts = take_apart(self.tree, obs, name)
         for (part, label), leaf, columns in zip(parts, self.leaves, self.columns, strict=True):
-            if type(part) is int and not batch and isinstance(leaf, GridLeaf) and leaf.scalar:
+            if type(part) is int and not batch and type(leaf) is GridLeaf and leaf.scalar:
                 rows[columns.start] = leaf.index(part, label)
             else:
                 rows[..., columns] = leaf.read(part, label, batch)
@@ -121,11 +68,11 @@ class ObservationCoder:
 
     def parts(self, obs: Any) -> list[Any]:
         """Return the value of each leaf, as it was given."""
-        return [part for part, _ in _take_apart(self.space, obs, "obs")]
+        return [part for part, _ in take_apart(self.tree, obs, "obs")]
 
     def names(self) -> list[str]:
         """Return how each leaf is reached from `obs`."""
-        return [name for _, name in _take_apart(self.space, self.nest(iter(self.leaves)), "obs")]
+        return [name for _, name in take_apart(self.tree, self.tree, "obs")]
 
     def restore(self, rows: Array) -> Any:
         """Invert `rows`."""
@@ -134,7 +81,7 @@ class ObservationCoder:
 
     def nest(self, parts: Iterator[Any]) -> Any:
         """Invert `parts`."""
-        return _put_together(self.space, parts)
+        return put_together(self.tree, parts)
 
     def in_images(self) -> Array:
         """Return whether each column belongs to an image."""

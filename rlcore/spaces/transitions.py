@@ -1,9 +1,7 @@
 """Checks and encodes what callers pass to `act` and `observe`, before any state changes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import permutations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +9,14 @@ from gymnasium import Space
 
 from rlcore import rules
 from rlcore.protocol import Array
-from rlcore.spaces import ActionCoder, ObservationCoder
-from rlcore.spaces.leaves import GridLeaf, numeric, shaped
+from rlcore.spaces import ActionCoder, ObservationCoder, mistakes
+from rlcore.spaces.chunks import read_chunks
+from rlcore.spaces.leaves import GridLeaf
+from rlcore.spaces.masks import own_mask, read_choices, read_mask
+from rlcore.spaces.values import numeric, shaped
 
 LARGEST_REWARD = float(np.finfo(np.float32).max)
+_CHUNK_ROWS, _CHUNK_NUMBERS = 8192, 2**21
 
 Transition = tuple[Any, int, float, float, Any, bool, Array | None, Array | None]
 """obs, action, reward, discount, next_obs, ended, mask, next_mask; unnamed, which is faster."""
@@ -54,34 +56,34 @@ class Reader:
         self.actions = ActionCoder(action_space)
         self.gamma = gamma
         self.encode: Callable[[Any, str], Any] = self.observations.row
+        self._is_dict = type(self.observations.tree) is dict
+        self._swaps = mistakes.Swaps(self.actions)
+        self._numbers_per_row = self.observations.feature_count + self.actions.n
 
     def prefer_indices(self) -> bool:
         """Read a lone `Discrete` as an int in place of a row, and tell whether it is one."""
         leaf = self.observations.leaves[0]
         if isinstance(leaf, GridLeaf) and leaf.scalar and leaf.space is self.observations.space:
-            self.encode = leaf.index
+            self.encode, self._numbers_per_row = leaf.index, self.actions.n
             return True
         return False
 
-    def obs(self, obs: Any) -> Any:
-        """Read what `act` was given."""
+    def situation(self, obs: Any, mask: Any) -> tuple[Any, Array | None]:
+        """Read what `act` was given: the observation, and the mask or else its own."""
         try:
-            return self.encode(obs, "obs")
+            state = self.encode(obs, "obs")
         except (TypeError, ValueError) as error:
-            raise _explain(error, obs) from None
+            raise mistakes.explain(error, obs) from None
+        if mask is not None:
+            return state, read_choices(self.actions, mask, "mask")
+        if self._is_dict and (mask := own_mask(obs)) is not None:
+            return state, read_choices(self.actions, mask, "obs['action_mask']")
+        return state, None
 
     def batches(self, observations: Any, mask: Any) -> Iterator[tuple[Array, Array | None]]:
-        """Read what `predict` was given, as rows and masks."""
-        batch = (len(self.observations.parts(observations)[0]),)
-        rows = self.observations.rows(observations, "observations", batch)
-        yield rows, self.masks(mask, "mask", np.arange(len(rows)))
-
-    def choices(self, mask: Any) -> Array:
-        """Read the mask of a state in which an action must be chosen."""
-        allowed = self.actions.mask(mask, "mask")
-        if not np.count_nonzero(allowed):
-            raise ValueError("mask allows no action, so there is none to choose")
-        return allowed
+        """Read what `predict` was given, as rows and their masks, in chunks of a bounded size."""
+        size = min(_CHUNK_ROWS, 1 + _CHUNK_NUMBERS // self._numbers_per_row)
+        return read_chunks(self.observations, self.actions, observations, mask, size)
 
     def transition(
         self,
@@ -100,35 +102,48 @@ class Reader:
         try:
             state = encode(obs, "obs")
             index = self.actions.index(action, "action")
-            gain = _reward(reward, "reward")
+            is_plain = type(reward) is float and -LARGEST_REWARD <= reward <= LARGEST_REWARD
+            gain = reward if is_plain else _reward(reward, "reward")
             next_state = encode(next_obs, "next_obs")
             terminal = terminated is not False and _flag(terminated, "terminated")
             ended = (truncated is not False and _flag(truncated, "truncated")) or terminal
         except (TypeError, ValueError) as error:
             given = (obs, action, reward, next_obs, terminated, truncated)
-            raise _explain(error, obs, self._fits_in_another_order(given)) from None
-        if mask is not None:
-            mask = self.choices(mask)
-        if next_mask is not None:
-            next_mask = self.actions.mask(next_mask, "next_mask")
-            if not np.count_nonzero(next_mask):
+            readers = (encode, self.actions.index, _reward, encode, _flag, _flag)
+            raise mistakes.explain(error, obs, mistakes.fit_reordered(readers, given)) from None
+        if not is_plain and type(action) is not int:
+            self._swaps.check(action, reward)
+        if mask is not None or next_mask is not None or self._is_dict:
+            mask, next_mask = self._both_masks(obs, mask, next_obs, next_mask)
+            if next_mask is not None and not np.count_nonzero(next_mask):
                 terminal, next_mask = _dead_end(ended), np.ones_like(next_mask)
         last = trajectory.last_obs
         if last is not state and last is not None and type(obs) is not int:
-            self._refuse_reused_array(obs, next_obs, state, next_state, last)
+            mistakes.refuse_reused_array(self.observations, obs, next_obs, state, next_state, last)
         trajectory.last_obs = None if ended else next_state
         discount = 0.0 if terminal else self.gamma
         return state, index, gain, discount, next_state, ended, mask, next_mask
+
+    def _both_masks(self, obs: Any, mask: Any, next_obs: Any, next_mask: Any) -> tuple[Any, Any]:
+        name, next_name = "mask", "next_mask"
+        if self._is_dict and mask is None:
+            mask, name = own_mask(obs), "obs['action_mask']"
+        if self._is_dict and next_mask is None:
+            next_mask, next_name = own_mask(next_obs), "next_obs['action_mask']"
+        return (
+            None if mask is None else read_choices(self.actions, mask, name),
+            None if next_mask is None else read_mask(self.actions, next_mask, next_name),
+        )
 
     def masks(self, masks: Sequence[Any] | None, name: str, copies: Array) -> Array | None:
         """Read the masks of some copies, where None allows every action."""
         if masks is None:
             return None
         allowed = np.ones((len(copies), self.actions.n), bool)
+        read = read_choices if name == "mask" else read_mask
         for row, copy in enumerate(copies.tolist()):
             if (mask := masks[copy]) is not None:
-                is_choice = name == "mask"
-                allowed[row] = self.choices(mask) if is_choice else self.actions.mask(mask, name)
+                allowed[row] = read(self.actions, mask, name)
         return allowed
 
     def transitions(
@@ -157,43 +172,6 @@ class Reader:
             next_mask,
             copies,
         )
-
-    def _fits_in_another_order(self, given: tuple[Any, ...]) -> bool:
-        readers = (self.encode, self.actions.index, _reward, self.encode, _flag, _flag)
-        fits = set()
-        for place, read in enumerate(readers):
-            for position, value in enumerate(given):
-                with suppress(TypeError, ValueError):
-                    read(value, "")
-                    fits.add((place, position))
-        return any(fits.issuperset(enumerate(order)) for order in permutations(range(len(given))))
-
-    def _refuse_reused_array(
-        self, obs: Any, next_obs: Any, state: Any, next_state: Any, last: Any
-    ) -> None:
-        if type(state) is int:
-            state, next_state, last = np.array([[state], [next_state], [last]])
-        if state.tobytes() == last.tobytes():
-            return
-        coder = self.observations
-        parts = zip(coder.parts(obs), coder.parts(next_obs), coder.columns, strict=True)
-        same_container = obs is next_obs and isinstance(obs, dict | list)
-        # After an unannounced reset, parts with arrays of their own have jumped too.
-        if all(
-            (same_container or _shared(old, new)) and (state[span] == next_state[span]).all()
-            for old, new, span in parts
-            if state[span].tobytes() != last[span].tobytes()
-        ):
-            raise ValueError(
-                "obs and next_obs are the same array: the environment reuses it, so its step "
-                "overwrote obs. Copy each observation before the next env.step, as train does"
-            )
-
-
-def _shared(first: Any, second: Any) -> bool:
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return bool(np.may_share_memory(first, second))
-    return first is second and isinstance(first, list)
 
 
 def _dead_end(ended: Any) -> bool:
@@ -224,17 +202,3 @@ def _flag(value: Any, name: str) -> bool:
         if value not in (0, 1):
             raise ValueError(f"{name} must be True or False, not {value:g}")
     return bool(value)
-
-
-def _explain(error: Exception, obs: Any, reordered: bool = False) -> Exception:
-    """Add the likely mistake to a complaint about one argument."""
-    message = str(error)
-    from_reset = isinstance(obs, tuple) and len(obs) == 2 and isinstance(obs[1], dict)
-    if from_reset and message.startswith("obs"):
-        message += ". Is it all that env.reset() returned? Unpack that: obs, info = env.reset()"
-    elif reordered:
-        message += (
-            ". Check the order of the arguments: "
-            "observe(obs, action, reward, next_obs, terminated, truncated)"
-        )
-    return type(error)(message)

@@ -136,7 +136,7 @@ class DQN(BuiltInAgent):
         """
         if self.resolved.distribution is None:
             raise ValueError('this agent learns only means; build it with distribution="quantile"')
-        rows = self.reader.obs(obs)[None]
+        rows = self.reader.situation(obs, None)[0][None]
         with self._lock:
             parts = cast("TorchLearner", self.learner).distribution(rows, self.is_averaged)
             means = self.as_returns(self.preferences(rows, True)[0].astype(np.float64))
