@@ -28,10 +28,8 @@ def suggest(trial):
 
 def objective(options, trial):
     """The mean of several greedy scores along the run, so that learning sooner counts."""
-    env, seed = (
-        gym.make(options.env),
-        1000 + options.seed + trial.number,
-    )  # none of the test's seeds
+    env = gym.make(options.env)
+    seed = 1000 + options.seed + trial.number  # none of the test's seeds
     agent = rlcore.DQN(env.observation_space, env.action_space, seed=seed, **suggest(trial))
     scores = []
     for look in range(LOOKS):

@@ -85,7 +85,7 @@ def test_a_real_process_stopped_again_and_again_ends_the_same(env_id, tmp_path):
         with start(env_id, 10**9, path) as process:
             reached = int(process.stdout.readline())
             if stop == "while writing":
-                while not (tmp_path / ".run.partial").exists():
+                while not any(tmp_path.glob("*.partial")):
                     assert process.poll() is None
             else:
                 time.sleep(chance.uniform(0, 0.02))

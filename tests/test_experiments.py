@@ -28,7 +28,7 @@ from rlcore.experiments.shipping import pack
 
 LAKE = "FrozenLake-v1"
 OTHER_FIELDS = ("make_env", "unit", "lengths", "train", "score", "test_episodes")
-experiment = partial(rlcore.experiment, progress=False, folder=None)
+experiment = partial(rlcore.experiment, progress=False)
 
 
 def outcomes(results):
@@ -88,7 +88,29 @@ def test_results_do_not_depend_on_the_workers_even_with_global_generators():
     assert len(set(one.scores("with_own_network", "shaky"))) == 3
 
 
-def test_only_what_is_missing_or_changed_is_run(tmp_path):
+def test_without_a_folder_an_edited_file_counts_and_nothing_is_kept(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = tmp_path / "data"
+    for number in (1, 2):
+        data.write_text(str(number))
+        results = experiment(QTable, LAKE, seeds=1, steps=1, score=lambda *_: int(data.read_text()))
+        assert (results.runs[0].score, results.reused) == (number, 0)
+    assert list(tmp_path.iterdir()) == [data]
+
+
+def test_cut_episodes_are_counted_kept_and_shown(tmp_path):
+    def score(agent, env, seed):
+        return rlcore.evaluate(agent, env, episodes=3, max_steps=1)
+
+    for _ in range(2):
+        results = experiment(
+            QTable, LAKE, seeds=2, steps=1, score=score, folder=tmp_path, workers=1
+        )
+        assert [run.cut for run in results.runs] == [r["cut"] for r in results.records()] == [3, 3]
+        assert f"cut: QTable in {LAKE}, 6 test episodes" in str(results)
+
+
+def test_only_what_is_missing_or_changed_is_run(tmp_path, caplog):
     log, folder = tmp_path / "log", tmp_path / "runs"
     call = partial(experiment, envs=LAKE, steps=200, test_episodes=2, folder=folder, workers=1)
     first = call({"a": counting(log)}, seeds=2)
@@ -99,7 +121,8 @@ def test_only_what_is_missing_or_changed_is_run(tmp_path):
     assert again.runs[0].settings["agent"]["settings"]["gamma"] == 0.99
     assert again.runs[0].versions["gymnasium"] == gym.__version__
     next(folder.glob("*-1.safetensors")).write_bytes(b"cut")
-    call({"a": counting(log)}, seeds=3)
+    assert call({"a": counting(log)}, seeds=3).reused == 1
+    assert "Reusing 1 of 3 runs" in caplog.text
     assert built(log) == [1, 2]
     call({"a": counting(log, partial(QTable, gamma=0.5))}, seeds=1)
     call({"a": counting(log)}, seeds=1, steps=201)
@@ -173,7 +196,7 @@ class Longer(Walk):
 gym.register("Longer-v0", Longer, disable_env_checker=True)
 grid = rlcore.Discretizer(bins=3, low=[-1, -1], high=[1, 1])
 make = lambda *spaces, seed: rlcore.QTable(*spaces, discretizer=grid, seed=seed)
-print(rlcore.experiment({"table": make}, "Longer-v0", seeds=2, steps=50, workers=1))
+print(rlcore.experiment({"table": make}, "Longer-v0", seeds=2, steps=50, folder="runs"))
 """
 
 
@@ -183,7 +206,7 @@ def test_a_script_needs_no_guard_and_its_runs_outlive_it(tmp_path):
         subprocess.run(
             [sys.executable, "script.py"],
             cwd=tmp_path,
-            env={**os.environ, "PYTHONHASHSEED": seed, "PYTHONPATH": str(Path(__file__).parent)},
+            env={**os.environ, "PYTHONHASHSEED": seed, "PYTHONPATH": os.pathsep.join(sys.path)},
             capture_output=True,
             text=True,
             check=True,
@@ -193,7 +216,8 @@ def test_a_script_needs_no_guard_and_its_runs_outlive_it(tmp_path):
     assert "2/2 runs" in first.stderr
     assert "failed" not in first.stdout
     assert second.stdout == first.stdout
-    assert len(list((tmp_path / "runs" / "experiments").iterdir())) == 2
+    assert "Reusing 2 of 2 runs" in second.stderr
+    assert len(list((tmp_path / "runs").iterdir())) == 2
 
 
 ORDINARY = """
@@ -213,7 +237,7 @@ def locked(agent, env, seed):
     return guarded.x()
 gym.register("Own-v3", Lake)
 settings.X, name = 20, "Own"
-call = functools.partial(rlcore.experiment, rlcore.QTable, seeds=1, steps=1, progress=False)
+call = functools.partial(rlcore.experiment, rlcore.QTable, seeds=1, steps=1, folder="runs")
 print(call(lambda: gym.make(f"{name}-v3"), score=score).records()[0]["others"])
 print(call("Own", score=locked).runs[0].score)
 """
@@ -229,6 +253,33 @@ def test_ordinary_code_reaches_the_workers_and_its_edits_are_seen(tmp_path):
         command = [sys.executable, "-B", "script.py"]
         output = subprocess.check_output(command, cwd=tmp_path, text=True)
         assert output.split() == [f"12{number}.0", f"{number}.0"]
+
+
+HANDLES = """
+import ctypes, multiprocessing, sqlite3, threading
+LOCK, SHARED, LIBRARY, X = threading.Lock(), multiprocessing.Lock(), ctypes.CDLL(None), 1
+class Settings:
+    lock, y = threading.RLock(), 1
+class Store:
+    def __init__(self): self.connection, self.z = sqlite3.connect(":memory:"), 300
+STORE = Store()
+def score(agent, env, seed):
+    with LOCK, SHARED, Settings.lock:
+        return LIBRARY.abs(-X) + Settings.y + STORE.z
+"""
+
+
+def test_values_set_beside_locks_and_handles_are_carried_or_refused(tmp_path, monkeypatch):
+    (tmp_path / "guarded.py").write_text(HANDLES)
+    monkeypatch.syspath_prepend(tmp_path)
+    guarded = importlib.import_module("guarded")
+    call = partial(experiment, QTable, LAKE, seeds=1, steps=1, score=guarded.score)
+    guarded.X, guarded.Settings.y = 5, 20
+    assert call().runs[0].score == 325
+    guarded.STORE.z = 400
+    with pytest.raises(TypeError, match=r"guarded\.STORE can't be sent"):
+        call()
+    guarded.STORE.connection.close()
 
 
 def test_a_named_combination_has_its_own_settings_in_a_worker():
@@ -276,13 +327,46 @@ def test_ctrl_c_stops_the_workers_and_keeps_what_is_finished(tmp_path):
         os.kill(int((tmp_path / "pid").read_text()), 0)
 
 
+def cluster_of(workers):
+    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    return LocalCluster(n_workers=workers, threads_per_worker=1, scheduler_port=0, **options)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_copies_in_processes_of_their_own_run_here_and_on_a_cluster():
+    envs = {m: partial(gym.make_vec, LAKE, 2, vectorization_mode=m) for m in ("sync", "async")}
+    call = partial(experiment, QTable, envs, seeds=1, steps=300, test_episodes=4)
+    with cluster_of(1) as cluster, Client(cluster, set_as_default=False) as client:
+        for results in (call(workers=1), call(client=client)):
+            assert not results.failures
+            assert all(same_state(*pair) for pair in outcomes(results))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_loss_of_a_clusters_only_worker_ends_the_call(tmp_path, monkeypatch):
+    def fatal(*spaces, seed):
+        while (tmp_path / "built").exists():
+            if list(tmp_path.glob("*.safetensors")):
+                os.kill(os.getpid(), signal.SIGKILL)
+        (tmp_path / "built").touch()
+        return QTable(*spaces, seed=seed)
+
+    monkeypatch.setattr("rlcore.experiments.workers.PATIENCE", 0.5)
+    with cluster_of(0) as cluster, Client(cluster, set_as_default=False) as client:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        options = ["--no-nanny", "--no-dashboard", "--nthreads=1", "--host=127.0.0.1"]
+        with subprocess.Popen([*command, *options], stderr=subprocess.DEVNULL) as worker:
+            try:
+                results = experiment(fatal, LAKE, seeds=3, steps=9, client=client, folder=tmp_path)
+            finally:
+                worker.kill()
+    assert [run.error for run in results.failures] == ["The cluster lost all its workers"] * 2
+    assert len(results.scores("fatal", LAKE)) == 1
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_a_cluster_without_our_files_survives_the_loss_of_a_worker(tmp_path, monkeypatch):
-    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, scheduler_port=0, **options) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with cluster_of(2) as cluster, Client(cluster, set_as_default=False) as client:
         home, log = tmp_path / "only here", tmp_path / "log"
         home.mkdir()
         (home / "lakes.py").write_text(

@@ -302,3 +302,16 @@ def test_a_chunk_of_wide_rows_is_short():
     reader = Reader(spaces.Box(0, 255, (4, 84, 84), np.uint8), THREE)
     rows, _ = next(reader.batches(np.broadcast_to(np.uint8(0), (10**7, 4, 84, 84)), None))
     assert 16 <= len(rows) <= 128
+
+
+def test_predict_gives_what_a_loop_gives(make):
+    agent, generator = make(BOARD, spaces.Discrete(3, start=5)), np.random.default_rng(0)
+    boards = [board(place, 1, *mask) for place, *mask in generator.integers(2, size=(40, 3))]
+    for obs in boards:
+        agent.observe(obs, agent.act(obs), generator.random(), obs, True, False)
+    frame = pd.DataFrame(boards)
+    assert agent.predict(frame).tolist() == [agent.act(obs, greedy=True) for obs in boards]
+    values = [agent.q_values(obs) for obs in boards]
+    np.testing.assert_allclose(agent.predict_values(frame), values, atol=1e-5)
+    for empty in ([], frame[:0]):
+        assert (agent.predict(empty).shape, agent.predict_values(empty).shape) == ((0,), (0, 3))

@@ -4,6 +4,7 @@ A pickle won't do: it names a module's code without showing it, and varies with 
 addresses. The user's own code counts by its content, and an installed package by its version.
 """
 
+import ctypes
 import dis
 import pickle
 import re
@@ -23,7 +24,7 @@ import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, get_env_id, load_env_creator
 
-UNPICKLABLE = (TypeError, ValueError, AttributeError, pickle.PicklingError)
+UNPICKLABLE = (TypeError, ValueError, AttributeError, RuntimeError, pickle.PicklingError)
 _PLAIN = (type(None), bool, int, float, complex, str)
 
 
@@ -136,6 +137,8 @@ class Fingerprint:
         if isinstance(value, CodeType):
             names = value.co_names, value.co_varnames, value.co_argcount, value.co_kwonlyargcount
             return [value.co_code, value.co_consts, value.co_exceptiontable, *names]
+        if isinstance(value, ctypes.CDLL):  # and not its address in this process
+            return [vars(value)["_name"]]
         if isinstance(value, cached_property):
             return [value.func]
         if hasattr(type(value), "cache_info"):  # from functools.cache

@@ -14,13 +14,14 @@ from rlcore.experiments.arguments import Lengths
 from rlcore.experiments.job import Job, carry_out
 from rlcore.experiments.results import Results, Run
 from rlcore.experiments.shipping import pack
-from rlcore.experiments.workers import LocalWorkers
+from rlcore.experiments.workers import ClusterWatch, LocalWorkers
 from rlcore.files.container import read, write
 from rlcore.protocol import FilePath, State
 from rlcore.running import History
 from rlcore.running.progress import Meter
 from rlcore.support import checks
 
+_LOG = logging.getLogger("rlcore")
 _Key = tuple[str, str, int]
 """The agent's label, the environment's, and the seed."""
 
@@ -35,7 +36,7 @@ def experiment(
     train: Callable[..., History | None] | None = None,
     score: Callable[..., Any] | None = None,
     test_episodes: int | None = None,
-    folder: FilePath | None = "runs/experiments",
+    folder: FilePath | None = None,
     workers: int | None = None,
     client: Any = None,
     progress: bool | Literal["auto"] = "auto",
@@ -59,7 +60,8 @@ def experiment(
             10,000.
         test_episodes: Without `score`, the score is the mean return of so many greedy episodes,
             by default 100.
-        folder: Keeps each finished run, so that it is never made twice. `None` keeps nothing.
+        folder: Keeps each finished run, and reuses those that it holds for the same code and
+            arguments. By default nothing is kept.
         workers: The number of local processes; by default one for each core.
         client: A Dask client, whose workers then make the runs.
         progress: As for `train`.
@@ -101,16 +103,19 @@ def experiment(
     runs: dict[_Key, Run] = {}
     for key, path in paths.items():
         with suppress(FileNotFoundError, ValueError):  # a damaged run is made again
-            runs[key] = _as_run(key, read(path)["experiment"])
+            runs[key] = _as_run(key, {**read(path)["experiment"], "reused": True})
+    if runs:
+        _LOG.warning("Reusing %d of %d runs, which were kept in %s", len(runs), len(jobs), folder)
     missing = {key: job for key, job in jobs.items() if key not in runs}
     if missing and folder is not None:
         Path(folder).mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=folder).close()  # fails now, and not after the first run
     with closing(_outcomes(missing, workers, client, meter, len(runs))) as outcomes:
         for key, outcome in outcomes:
+            if "refused" in outcome:
+                raise TypeError(outcome["refused"])
             if "error" in outcome:
-                message = "%s in %s failed with seed %d:\n%s"
-                logging.getLogger("rlcore").error(message, *key, outcome["error"])
+                _LOG.error("%s in %s failed with seed %d:\n%s", *key, outcome["error"])
             elif paths:
                 write(paths[key], {"experiment": outcome, "labels": key})
             runs[key] = _as_run(key, outcome)
@@ -131,6 +136,7 @@ def _outcomes(
     if not jobs:
         return
     pool = client.get_executor(pure=False) if client else LocalWorkers(workers, len(jobs))
+    watch = ClusterWatch(client) if client else None
     pending: dict[Future[State], _Key] = {}
     failed, total = 0, kept + len(jobs)
 
@@ -143,7 +149,12 @@ def _outcomes(
         pending = {pool.submit(carry_out, job, key[2]): key for key, job in jobs.items()}
         while pending:
             show(False)
-            for future in wait(pending, 1, FIRST_COMPLETED).done:
+            done = wait(pending, 1, FIRST_COMPLETED).done
+            if watch and watch.is_deserted(has_answered=bool(done)):
+                for future in list(pending):
+                    failed += 1
+                    yield pending.pop(future), {"error": "The cluster lost all its workers"}
+            for future in done:
                 try:
                     outcome = future.result()
                 except Exception as error:

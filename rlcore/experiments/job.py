@@ -3,13 +3,12 @@
 import math
 import pickle
 import platform
-import random
 import re
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module, metadata
@@ -18,11 +17,12 @@ from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from rlcore.agents.agent import BuiltInAgent
+from rlcore.experiments.handles import StaleHandleError
+from rlcore.experiments.isolation import allowing_children, entered, own_globals
 from rlcore.protocol import State
 from rlcore.running import Evaluation, History, evaluate
 from rlcore.running.environment import check_pair, describe_env, spaces_of
@@ -46,35 +46,6 @@ def versions(packages: Iterable[str]) -> dict[str, str]:
     return {"python": platform.python_version(), **found, "rlcore's source": source_digest()}
 
 
-@contextmanager
-def _own_globals(seed: int) -> Iterator[None]:
-    """Seed the global generators, from which a user's network or environment may draw."""
-    with ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        random.seed(seed)
-        np.random.seed(seed % 2**32)  # noqa: NPY002
-        if torch := sys.modules.get("torch"):
-            restore.callback(torch.set_rng_state, torch.get_rng_state())
-            restore.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.manual_seed(seed)
-            torch.set_num_threads(1)
-        yield
-
-
-@contextmanager
-def _entered(table: dict[str, Any], entries: dict[str, Any]) -> Iterator[None]:
-    """Lend a global table some entries. Unlike `mock.patch.dict`, keep those added meanwhile."""
-    before = {name: table[name] for name in entries.keys() & table.keys()}
-    table.update(entries)
-    try:
-        yield
-    finally:
-        for name in entries:
-            table.pop(name, None)
-        table.update(before)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """Trains an agent, and scores it at each of the `lengths`, which count the `unit`."""
@@ -95,12 +66,12 @@ class Job:
         for spec in self.specs.values():
             if isinstance(spec.entry_point, str):  # first, as a package may register the same ids
                 import_module(re.split("[.:]", spec.entry_point)[0])
-        with _entered(gym.registry, self.specs), _entered(sys.modules, self.modules):
+        with entered(gym.registry, self.specs), entered(sys.modules, self.modules):
             return self._build_and_run(seed)
 
     def _build_and_run(self, seed: int) -> State:
         had_torch = "torch" in sys.modules
-        with _own_globals(seed), closing(self._new_env()) as env, training_in(env):
+        with own_globals(seed), closing(self._new_env()) as env, training_in(env):
             agent = self.make_agent(*spaces_of(env), seed=seed)
             check_pair(agent, env)
             if had_torch or "torch" not in sys.modules:
@@ -118,13 +89,15 @@ class Job:
         for history in self._stretches(agent, env, seed):
             seconds += process_time() - began
             progress = {"steps": history.steps, "episodes": history.episodes, "seconds": seconds}
-            marks.append(progress | self._figures(agent, SCORING_SEED + seed))
+            answer = self._answer(agent, SCORING_SEED + seed)
+            marks.append(progress | _figures(answer))
             began = process_time()
         settings = {"env": describe_env(env), self.unit: self.lengths}
         if isinstance(agent, BuiltInAgent):
             settings["agent"] = {"kind": agent.kind, "settings": agent.resolved.describe()}
         return {
             "marks": marks,
+            "cut": answer.cut if isinstance(answer, Evaluation) else 0,
             "history": history._state(),
             "settings": settings,
             "versions": versions(self.packages),
@@ -145,26 +118,32 @@ class Job:
                 run.advance(sys.maxsize, last, (), lambda: history.episodes >= length)  # noqa: B023
             yield history
 
-    def _figures(self, agent: Any, seed: int) -> dict[str, float]:
-        with closing(self._new_env()) as env, _own_globals(seed):
+    def _answer(self, agent: Any, seed: int) -> Any:
+        with closing(self._new_env()) as env, own_globals(seed):
             if self.score is None:
-                return {"score": evaluate(agent, env, episodes=self.test_episodes, seed=seed).mean}
-            answer = self.score(agent, env, seed)
-        answer = answer.mean if isinstance(answer, Evaluation) else answer
-        figures = answer if isinstance(answer, Mapping) else {"score": answer}
-        if "score" not in figures:
-            raise ValueError('score must return a number, or a dict of them with the key "score"')
-        return {
-            f"score.{name}" if name in _COLUMNS else name: checks.number(f"the {name}", value)
-            for name, value in figures.items()
-        }
+                return evaluate(agent, env, episodes=self.test_episodes, seed=seed)
+            return self.score(agent, env, seed)
+
+
+def _figures(answer: Any) -> dict[str, float]:
+    if isinstance(answer, Evaluation):
+        return {"score": answer.mean, "cut": answer.cut}
+    figures = answer if isinstance(answer, Mapping) else {"score": answer}
+    if "score" not in figures:
+        raise ValueError('score must return a number, or a dict of them with the key "score"')
+    return {
+        f"score.{name}" if name in _COLUMNS else name: checks.number(f"the {name}", value)
+        for name, value in figures.items()
+    }
 
 
 def carry_out(job: bytes, seed: int) -> State:
     """Run a pickled `Job` from the calling process. A failure is a result too."""
     try:
-        with _GLOBALS_IN_USE:
+        with _GLOBALS_IN_USE, allowing_children():
             outcome: State = pickle.loads(job).run(seed)
+    except StaleHandleError as error:
+        return {"refused": str(error)}
     except (Exception, SystemExit):
         return {"error": traceback.format_exc().rstrip()}
     return outcome

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,7 +26,8 @@ class Run:
     env: str
     seed: int
     marks: list[dict[str, float]] = field(default_factory=list)
-    """For each scoring: the `score`, and the `steps`, `episodes` and CPU `seconds` of training."""
+    """For each scoring: the `score`, and the `steps`, `episodes` and CPU `seconds` of training.
+    After an `Evaluation`, also its `cut`."""
     history: History = field(default_factory=History)
     """The training episodes."""
     settings: State = field(default_factory=dict, repr=False)
@@ -34,6 +36,10 @@ class Run:
     """Python's version and the packages', where the run was made."""
     error: str | None = None
     """The traceback, if the run failed."""
+    cut: int = 0
+    """How many episodes of the final `Evaluation` were cut, having no end of their own."""
+    reused: bool = False
+    """Whether it was read from `folder`, where an earlier call had kept it."""
 
     @property
     def score(self) -> float:
@@ -60,6 +66,11 @@ class Results:
     def failures(self) -> list[Run]:
         """The runs that failed, each with its `error`."""
         return [run for run in self.runs if run.error]
+
+    @property
+    def reused(self) -> int:
+        """How many of the runs an earlier call had made."""
+        return sum(run.reused for run in self.runs)
 
     def _finished(self, agent: str, env: str) -> list[Run]:
         return [run for run in self.runs if (run.agent, run.env) == (agent, env) and not run.error]
@@ -144,6 +155,9 @@ class Results:
         rows += [self._row(agent, env) for env in (*self._envs, *pooled) for agent in self._agents]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        for env, agent in product(self._envs, self._agents):
+            if cut := sum(run.cut for run in self._finished(agent, env)):
+                lines.append(f"cut: {agent} in {env}, {cut:,} test episodes that had not ended")
         lines += [
             f"failed: {run.agent} in {run.env}, seed {run.seed}: {run.error.splitlines()[-1]}"
             for run in self.runs

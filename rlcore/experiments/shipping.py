@@ -1,5 +1,6 @@
 """Packs a job so that a worker needs none of the user's files, and names it by its content."""
 
+import ctypes
 import io
 import marshal
 import sys
@@ -14,6 +15,7 @@ from typing import Any
 import cloudpickle
 
 from rlcore.experiments.fingerprint import UNPICKLABLE, Fingerprint, is_installed
+from rlcore.experiments.handles import Recipes, recipes_for
 from rlcore.experiments.job import Job, versions
 
 
@@ -26,7 +28,15 @@ def _cached(function: Any, keywords: dict[str, Any]) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, recipes: Recipes) -> None:
+        super().__init__(file)
+        self._recipes = recipes
+
     def reducer_override(self, value: Any) -> Any:
+        if recipe := self._recipes.get(id(value)) or self._recipes.get(type(value)):
+            return recipe
+        if isinstance(value, ctypes.CDLL):  # cloudpickle would copy its address in this process
+            raise TypeError(f"cannot pickle {value}")
         if isinstance(value, CodeType):  # cloudpickle drops the file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(value),)
         if (
@@ -42,13 +52,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def _dumps(job: Job, by_value: Iterable[ModuleType]) -> bytes:
+def _dumps(value: Any, by_value: Iterable[ModuleType], recipes: Recipes) -> bytes:
     with ExitStack() as registered, io.BytesIO() as file:
         for module in by_value:
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 registered.callback(cloudpickle.unregister_pickle_by_value, module)
-        _Pickler(file).dump(job)
+        _Pickler(file, recipes).dump(value)
         return file.getvalue()
 
 
@@ -59,17 +69,18 @@ def pack(job: Job, description: str) -> tuple[str, bytes]:
     names = sorted(found.modules & sys.modules.keys() - {"__main__"})
     files = {sys.modules[name]: getattr(sys.modules[name], "__file__", None) for name in names}
     in_python = [module for module, file in files.items() if file is None or file.endswith(".py")]
+    imported = {name: module for name, module in found.imported.items() if module in in_python}
+    whole, needed = replace(job, modules=imported), [m for m in files if m not in in_python]
     try:  # by value, a worker runs the very code and values that the name stands for
-        imported = {name: module for name, module in found.imported.items() if module in in_python}
-        packed = _dumps(replace(job, modules=imported), in_python)
-    except UNPICKLABLE:  # some module holds a lock or a handle, so a worker must import it anew
-        in_python = []
         try:
-            packed = _dumps(job, ())
-        except UNPICKLABLE as error:
-            raise TypeError(
-                f"{description} can't be sent to a worker: {error}. Create that object inside the "
-                "function that uses it, or in a module that the worker can import"
-            ) from error
-    read = [Path(file).read_bytes() for m, file in files.items() if file and m not in in_python]
+            packed = _dumps(whole, in_python, {})
+        except UNPICKLABLE:
+            _dumps(job, (), {})  # only what a module holds can be had again in a worker
+            packed, needed = _dumps(whole, in_python, recipes_for(in_python, _dumps)), list(files)
+    except UNPICKLABLE as error:
+        raise TypeError(
+            f"{description} can't be sent to a worker: {error}. Create that object inside the "
+            "function that uses it, or in a module that the worker can import"
+        ) from error
+    read = [Path(file).read_bytes() for module in needed if (file := files[module])]
     return Fingerprint((found.digest, read, versions(found.packages))).digest[:32], packed

@@ -1,15 +1,20 @@
-"""Local processes, of which one may die without harm to the others."""
+"""Where runs are made, and what happens when such a process dies."""
 
+import logging
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from queue import SimpleQueue
 from threading import Lock
+from time import monotonic
 from typing import Any
 
 from rlcore.support.extras import needs
 
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
+PATIENCE = 30.0
+"""The seconds that a cluster gets to replace its last worker."""
 
 
 class LocalWorkers(Executor):
@@ -57,3 +62,20 @@ class LocalWorkers(Executor):
             for pool in self._pools:
                 pool.shutdown(kill_workers=True)
         self._threads.shutdown()
+
+
+class ClusterWatch:
+    """Notices that a Dask cluster has lost its last worker; Dask would wait for ever."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._last_seen = monotonic() if client.nthreads() else None
+        if self._last_seen is None:  # as while its jobs stand in a queue
+            logging.getLogger("rlcore").warning("Waiting for the cluster's first worker")
+
+    def is_deserted(self, has_answered: bool) -> bool:
+        """Tell whether it has had workers, and none for some time."""
+        with suppress(OSError):  # the scheduler is gone too
+            if has_answered or self._client.nthreads():
+                self._last_seen = monotonic()
+        return self._last_seen is not None and monotonic() - self._last_seen > PATIENCE

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from rlcore.support.kernel_cache import KernelCache
 from rlcore.support.source import source_digest
 
 _KERNEL_SOURCES = (
@@ -15,6 +16,7 @@ _KERNEL_SOURCES = (
     "rules.py",
     "schedules.py",
     "support/compil*.py",
+    "support/kernel_cache.py",
 )
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
@@ -30,5 +32,5 @@ def compiled(function: Kernel) -> Kernel:
     function.__qualname__ += f"_{source_digest(*_KERNEL_SOURCES)}"
     kernel = numba.njit(error_model="numpy", no_cfunc_wrapper=True)(function)
     with suppress(RuntimeError):  # neither the package's folder nor the user's cache is writable
-        kernel.enable_caching()
+        kernel._cache = KernelCache(function)  # Numba has no hook for this
     return cast(Kernel, kernel)

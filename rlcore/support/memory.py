@@ -1,19 +1,42 @@
 """Refuse what can't fit. Zeroed arrays take memory only when written, so NumPy would fail late."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_PROCESS = Path("/proc/self")
 
 
 def memory_limit() -> int:
-    """Return the bytes of memory that the machine, or the container, has."""
+    """Return the bytes of memory that the machine has, or that the process's cgroups allow."""
     import psutil
 
-    limits = [Path(path).read_text().strip() for path in _CONTAINER_LIMITS if Path(path).exists()]
-    return min([psutil.virtual_memory().total, *(int(text) for text in limits if text.isdigit())])
+    limits = [psutil.virtual_memory().total]
+    with suppress(OSError):  # only Linux has cgroups
+        for file in _limit_files():
+            with suppress(OSError, ValueError):  # no file, or "max": this group sets no limit
+                limits.append(int(file.read_text()))
+    return min(limits)
+
+
+def _limit_files() -> Iterator[Path]:
+    """Yield where the process's own cgroup and each one above it may keep a limit."""
+    lines = (_PROCESS / "cgroup").read_text(errors="replace").splitlines()
+    entries = (line.split(":", 2) for line in lines)
+    groups = {name: Path(group) for _, names, group in entries for name in names.split(",")}
+    for mount in (_PROCESS / "mountinfo").read_text(errors="replace").splitlines():
+        _, _, _, root, folder, *_, kind, _, options = mount.split(" ")
+        if kind == "cgroup2":
+            group, file = groups.get(""), "memory.max"
+        elif kind == "cgroup" and "memory" in options.split(","):
+            group, file = groups.get("memory"), "memory.limit_in_bytes"
+        else:
+            continue
+        # In a container, the mount shows only the groups from `root` down.
+        for level in (group, *group.parents) if group else ():
+            if level.is_relative_to(root):
+                yield Path(folder, level.relative_to(root), file)
 
 
 def count_text(count: int) -> str:
