@@ -8,7 +8,16 @@ from rlcore.agents.tabular import QTable
 from rlcore.discretizers import Discretizer, TileCoder
 from rlcore.files import load, save
 from rlcore.protocol import Agent
-from rlcore.running import Evaluation, History, VectorAgent, evaluate, record, train
+from rlcore.running import (
+    Evaluation,
+    History,
+    LearningWarning,
+    VectorAgent,
+    evaluate,
+    load_statistics,
+    record,
+    train,
+)
 from rlcore.schedules import ExponentialSchedule, InverseSchedule, LinearSchedule
 
 if TYPE_CHECKING:
@@ -30,6 +39,7 @@ __all__ = [
     "ExponentialSchedule",
     "History",
     "InverseSchedule",
+    "LearningWarning",
     "LinearSchedule",
     "Prioritized",
     "PrioritizedReplayBuffer",
@@ -45,6 +55,7 @@ __all__ = [
     "experiment",
     "export_onnx",
     "load",
+    "load_statistics",
     "planning",
     "record",
     "rules",

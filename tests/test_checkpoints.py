@@ -21,7 +21,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
 
 def same_run(first, second):
-    return same_state(first[0], second[0]) and same_state(first[1]._state(), second[1]._state())
+    return same_state(first[0], second[0]) and same_state(first[1].state_dict(), second[1].state_dict())
 
 
 def run(name, env, **keywords):
@@ -58,11 +58,18 @@ def test_an_interrupt_raised_inside_the_environment(method, calls, tmp_path):
 
 
 def test_an_episode_that_cannot_be_replayed_starts_anew(tmp_path):
-    def drifting(offset):
-        return gym.wrappers.TransformObservation(Walk(limit=99), lambda obs: obs + offset, None)
+    class Drifting(gym.ObservationWrapper):
+        offsets = iter([0, 0.01])
 
-    run("dqn", drifting(0), steps=2, checkpoint=tmp_path / "run")
-    agent, history = run("dqn", drifting(0.01), episodes=1, checkpoint=tmp_path / "run")
+        def __init__(self):
+            super().__init__(Walk(limit=99))
+            self.offset = next(self.offsets)
+
+        def observation(self, obs):
+            return obs + self.offset
+
+    run("dqn", Drifting(), steps=2, checkpoint=tmp_path / "run")
+    agent, history = run("dqn", Drifting(), episodes=1, checkpoint=tmp_path / "run")
     assert agent.steps == history.steps == history.lengths[0] + 2
 
 

@@ -64,7 +64,7 @@ def test_a_run_is_that_of_train_and_evaluate_and_pauses_leave_no_trace():
             lake = gym.make(LAKE)
             agent = QTable(lake.observation_space, lake.action_space, seed=7)
             history = train(agent, envs[run.env](), seed=7, **{unit: lengths[-1]})
-            assert same_state(run.history._state(), history._state())
+            assert same_state(run.history.state_dict(), history.state_dict())
             assert (
                 run.score == rlcore.evaluate(agent, envs[run.env](), episodes=9, seed=10_007).mean
             )

@@ -14,7 +14,7 @@ from rlcore import plot
 def history_of(returns):
     history = rlcore.History()
     for total in returns:
-        history._add(total, 10)
+        history.add(total, 10)
     return history
 
 

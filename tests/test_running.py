@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -181,3 +182,36 @@ for name, expected in (("QTable", []), ("DQN", ["numba"])):
     assert [*sys.modules.keys() & {"numba", "torch", "matplotlib", "tensorboard"}] == expected
 """
     subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path)
+
+
+class OldReset(Walk):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0]
+
+
+class Unseeded(Walk):
+    def reset(self):
+        return super().reset()[0]
+
+
+class OldStep(Walk):
+    def step(self, action):
+        obs, reward, terminated, _, info = super().step(action)
+        return obs, reward, terminated, info
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        OldReset,
+        Unseeded,
+        OldStep,
+        lambda: wrappers.TimeLimit(OldStep(), 5),
+        lambda: gym.vector.SyncVectorEnv([OldStep]),
+        type("Env", (), {"__module__": "gym.core"}),
+    ],
+)
+def test_the_old_gym_api_is_named(make):
+    for call in (partial(train, steps=5), partial(rlcore.evaluate, seed=0)):
+        with pytest.raises(TypeError, match=r"old Gym API.*Shimmy"):
+            call(Recorder(), make())

@@ -173,3 +173,128 @@ def test_evaluating_in_the_vector_environment_being_trained_is_refused():
     env = walks("NextStep")
     with pytest.raises(ValueError, match="second environment"):
         train(Recorder(), env, steps=50, callbacks=[rlcore.callbacks.Evaluate(env, every=1)])
+
+
+class Asked(gym.Wrapper):
+    """Moves the mask from `info` to sb3-contrib's method."""
+
+    def reset(self, **keywords):
+        return self.env.reset(**keywords)[0], {}
+
+    def step(self, action):
+        *outcome, _ = self.env.step(action)
+        return *outcome, {}
+
+    def action_masks(self):
+        return self.unwrapped.mask
+
+
+def asked_walk(limit):
+    return gym.wrappers.ClipReward(Asked(Walk(limit=limit, masked=True)), -9, 9)
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [
+        (None, None),
+        *((SyncVectorEnv, mode) for mode in AutoresetMode),
+        (AsyncVectorEnv, "NextStep"),
+        (AsyncVectorEnv, "Disabled"),
+    ],
+)
+def test_the_action_masks_method_works_as_masks_in_info_do(kind, mode):
+    agents = [AGENTS["dqn"](Walk.observation_space, Walk.action_space) for _ in range(2)]
+    scores = []
+    for agent, make in zip(agents, (asked_walk, partial(Walk, masked=True)), strict=True):
+        makers = [partial(make, limit=limit) for limit in (2, 9)]
+        env = makers[1]() if kind is None else kind(makers, autoreset_mode=mode)
+        train(agent, env, steps=80)
+        scores.append(rlcore.evaluate(agent, env, episodes=4, seed=0).returns.tolist())
+        env.close()
+    assert same_state(*agents)
+    assert scores[0] == scores[1]
+
+
+def test_a_users_loop_gets_the_last_masks_and_its_copies_back():
+    env = SyncVectorEnv([partial(asked_walk, 2)], autoreset_mode="SameStep")
+    agent, (inner,) = Recorder(), env.envs
+    copies, (obs, info) = rlcore.VectorAgent(agent, env), env.reset(seed=0)
+    for _ in range(9):
+        obs, *outcome, info = env.step(copies.act(obs, info))
+        copies.observe(obs, *outcome, info)
+    assert (agent.log, env.envs) == (inner.unwrapped.log, [inner])
+
+
+def test_a_last_mask_that_is_gone_is_refused():
+    env = AsyncVectorEnv([partial(asked_walk, 2)], autoreset_mode="SameStep")
+    with pytest.raises(ValueError, match="NEXT_STEP"):
+        train(Recorder(), env, steps=9)
+    env.close()
+
+
+class Choice(gym.Env):
+    observation_space = spaces.Discrete(1)
+
+    def __init__(self, action_space, mask):
+        self.action_space, self.mask, self.taken = action_space, mask, set()
+
+    def reset(self, *, seed=None, options=None):
+        self.is_over = False
+        return 0, {}
+
+    def step(self, action):
+        self.taken.add(tuple(np.ravel(action).tolist()))
+        self.is_over = True
+        return 0, 0.0, True, False, {}
+
+    def action_masks(self):
+        assert not self.is_over, "sb3-contrib never asks here"
+        return self.mask
+
+
+@pytest.mark.parametrize("vector", [False, True])
+@pytest.mark.parametrize(
+    ("space", "mask", "allowed"),
+    [
+        (spaces.Discrete(3), [True, False, True], {(0,), (2,)}),
+        (spaces.MultiDiscrete([2, 2]), [True, False, True, True], {(0, 0), (0, 1)}),
+        (spaces.MultiDiscrete([2, 3]), np.array([0, 1, 1, 0, 1]), {(1, 0), (1, 2)}),
+        (spaces.MultiDiscrete([2, 3]), ([0, 1], [1, 0, 1]), {(1, 0), (1, 2)}),
+        (spaces.MultiDiscrete([[2], [3]]), [0, 1, 1, 0, 1], {(1, 0), (1, 2)}),
+        (spaces.MultiBinary(2), [0, 1, 1, 1], {(1, 0), (1, 1)}),
+        (spaces.MultiBinary(3), [1, 0, 0, 1, 1, 1], {(0, 1, 0), (0, 1, 1)}),
+    ],
+)
+def test_the_methods_flat_mask_is_each_dimensions_in_turn(space, mask, allowed, vector):
+    env = Choice(space, mask)
+    agent = rlcore.QTable(env.observation_space, space, epsilon=1, seed=0)
+    holder = SyncVectorEnv([lambda: env]) if vector else env
+    train(agent, holder, steps=40)
+    rlcore.evaluate(agent, holder, episodes=2)
+    assert env.taken == allowed
+
+
+def test_neighbouring_seeds_share_no_copys_stream():
+    def starts(seed):
+        env = SyncVectorEnv([Walk] * 3)
+        train(Recorder(), env, steps=3, seed=seed)
+        rlcore.evaluate(Recorder(), env, episodes=3, seed=seed)
+        return {tuple(log[0][0]) for log in env.get_attr("log")} | {
+            tuple(log[1][0]) for log in env.get_attr("log")
+        }
+
+    assert len(starts(0) | starts(1) | starts(2)) == 9
+
+
+def test_ataris_own_vector_environment_resumes_and_keeps_its_mode(tmp_path):
+    from ale_py.vector_env import AtariVectorEnv
+
+    class Idle(Recorder):
+        observe = load_state_dict = lambda *_: None
+        state_dict = dict
+
+    env = AtariVectorEnv("pong", 2, max_num_frames_per_episode=60, noop_max=0, num_threads=1)
+    AtariVectorEnv("pong", 1, autoreset_mode="SameStep", num_threads=1)  # shares the metadata
+    for steps in range(2, 16, 2):
+        train(Idle(), env, steps=steps, seed=2**32 - 1, checkpoint=tmp_path / "run")
+    assert len(set(train(Idle(), env, episodes=4).lengths)) == 1

@@ -125,7 +125,7 @@ def experiment(
 def _as_run(key: _Key, outcome: State) -> Run:
     history = History()
     if "history" in outcome:
-        history._load(outcome["history"])
+        history.load_state_dict(outcome["history"])
     return Run(*key, **{**outcome, "history": history})
 
 

@@ -26,8 +26,8 @@ from rlcore.experiments.isolation import allowing_children, entered, own_globals
 from rlcore.protocol import State
 from rlcore.running import Evaluation, History, evaluate
 from rlcore.running.environment import check_pair, describe_env, spaces_of
+from rlcore.running.envs.stage import training_in
 from rlcore.running.training import make_run
-from rlcore.running.vector import training_in
 from rlcore.support import checks
 from rlcore.support.source import source_digest
 
@@ -98,7 +98,7 @@ class Job:
         return {
             "marks": marks,
             "cut": answer.cut if isinstance(answer, Evaluation) else 0,
-            "history": history._state(),
+            "history": history.state_dict(),
             "settings": settings,
             "versions": versions(self.packages),
         }

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from rlcore.agents.agent import BuiltInAgent
 from rlcore.agents.tabular import QTable
 from rlcore.files.container import read, restoring, write
-from rlcore.protocol import FilePath
+from rlcore.protocol import FilePath, State
 from rlcore.support import checks
 
 if TYPE_CHECKING:
@@ -22,10 +22,15 @@ def save(agent: BuiltInAgent, path: FilePath, *, replay: bool = True) -> None:
         raise TypeError(
             f"agent must be a QTable or a DQN, not a {type(agent).__name__}: save(agent, path)"
         )
-    state = agent.shared_state(checks.flag("replay", replay))
+    write(path, {"agent": saved_form(agent, checks.flag("replay", replay))})
+
+
+def saved_form(agent: BuiltInAgent, replay: bool) -> State:
+    """Return what a file holds of an agent."""
+    state = agent.shared_state(replay)
     if type(agent).state_dict is not BuiltInAgent.state_dict:  # a subclass has state of its own
         state = {**agent.state_dict(), **state}
-    write(path, {"agent": state})
+    return state
 
 
 def load(

@@ -2,7 +2,8 @@
 
 import copy
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,9 +15,12 @@ from rlcore.agents.agent import BuiltInAgent
 from rlcore.protocol import Agent, State
 from rlcore.spaces import ActionCoder, ObservationCoder
 
-MASK = "action_mask"
 Env = gym.Env[Any, Any]
 Envs = VectorEnv[Any, Any, Any]
+_NOT_THE_TASK = ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
+_OLD_RESET = re.compile(
+    r"reset\(\) got an unexpected keyword|unpack \(expected 2|cannot unpack non-iterable"
+)
 
 
 def spaces_of(env: Env | Envs) -> tuple[gym.Space[Any], gym.Space[Any]]:
@@ -26,15 +30,19 @@ def spaces_of(env: Env | Envs) -> tuple[gym.Space[Any], gym.Space[Any]]:
     return env.observation_space, env.action_space
 
 
+def make_arguments(env: Env | Envs) -> dict[str, Any]:
+    """Return the keywords of `gym.make` that shape the task."""
+    given = {} if env.spec is None else env.spec.kwargs
+    return {name: value for name, value in given.items() if name not in _NOT_THE_TASK}
+
+
 def describe_env(env: Env | Envs) -> State:
     """Return the id, the time limit and the plain keywords that `gym.make` was given."""
     if env.spec is None:
         return {}
-    ignored = ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
     keywords = {
         name: json.dumps(value, default=lambda other: type(other).__name__, skipkeys=True)
-        for name, value in env.spec.kwargs.items()
-        if name not in ignored
+        for name, value in make_arguments(env).items()
     }
     return {**keywords, "id": env.spec.id, "max_episode_steps": env.spec.max_episode_steps}
 
@@ -44,6 +52,8 @@ def check_pair(agent: Any, env: Any) -> None:
     if isinstance(agent, type) or not isinstance(agent, Agent):
         raise TypeError(f"agent must be an object with act and observe methods, not {agent!r}")
     if not isinstance(env, gym.Env | VectorEnv):
+        if any(kind.__module__.partition(".")[0] == "gym" for kind in type(env).__mro__):
+            raise _old_api("it comes from the package gym")
         raise TypeError(f"env must be a Gymnasium Env or VectorEnv, as from gym.make, not {env!r}")
     if isinstance(agent, BuiltInAgent):
         observations, actions = spaces_of(env)
@@ -74,11 +84,14 @@ def snapshot(value: Any) -> Any:
     return tuple(map(snapshot, value)) if kind is tuple else copy.deepcopy(value)
 
 
-def find_mask(obs: Any, info: dict[str, Any]) -> Any:
-    """Return a copy of the action mask that comes with an observation, or None."""
-    if MASK in info:
-        return snapshot(info[MASK])
-    return obs.get(MASK) if isinstance(obs, dict) else None
+def same_value(obs: Any, other: Any) -> bool:
+    """Whether two observations are equal. A file keeps no subclass of dict or tuple."""
+    if isinstance(obs, dict):
+        keys_agree = isinstance(other, dict) and obs.keys() == other.keys()
+        return keys_agree and all(same_value(obs[key], other[key]) for key in obs)
+    if isinstance(obs, tuple | list) and isinstance(other, tuple | list):
+        return len(obs) == len(other) and all(map(same_value, obs, other))
+    return bool(np.array_equal(obs, other))
 
 
 def reward_value(reward: Any) -> float:
@@ -86,32 +99,40 @@ def reward_value(reward: Any) -> float:
     return float(reward if isinstance(reward, float) else np.asarray(reward).item())
 
 
-def generator_state(env: Env) -> Any:
-    """Return the state of an environment's generator, which may be NumPy's older kind."""
-    generator: Any = env.np_random
-    is_older = isinstance(generator, np.random.RandomState)
-    return generator.get_state() if is_older else generator.bit_generator.state
+def first_reset(env: Env | Envs, seed: int | None) -> tuple[Any, Any]:
+    """Reset an environment that has yet to show which API it has."""
+    if seed is not None and isinstance(env, VectorEnv):
+        # Copy i is seeded with seed + i, and ALE takes only 31 bits.
+        seed = seed * env.num_envs % (2**31 - env.num_envs)
+    try:
+        result = env.reset() if seed is None else env.reset(seed=seed)
+    except (TypeError, ValueError) as error:
+        if _OLD_RESET.search(str(error)):
+            raise _old_api(f"its reset failed with: {error}") from error
+        raise
+    if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
+        raise _old_api("its reset does not return (obs, info)")
+    return result
 
 
-def set_generator_state(env: Env, state: Any) -> None:
-    """Invert `generator_state`."""
-    generator: Any = env.np_random
-    if isinstance(generator, np.random.RandomState):
-        generator.set_state(state)
-    else:
-        generator.bit_generator.state = state
+def _is_info(value: Any) -> bool:
+    is_list = isinstance(value, list) and all(isinstance(part, dict) for part in value)
+    return is_list or isinstance(value, Mapping)
 
 
 @contextmanager
-def generator_preserved(env: Env | Envs) -> Iterator[None]:
-    """Leave a single environment's random stream where it was."""
-    if isinstance(env, VectorEnv):
-        yield
-        return
-    generator, state = env.np_random, generator_state(env)
+def naming_old_api() -> Iterator[None]:
+    """Explain a `step` that returns four values, whichever wrapper trips over them."""
     try:
         yield
-    finally:
-        if env.np_random is not generator:
-            env.np_random = generator
-        set_generator_state(env, state)
+    except ValueError as error:
+        if "unpack (expected 5, got 4)" in str(error):
+            raise _old_api("its step returns 4 values, not 5") from error
+        raise
+
+
+def _old_api(sign: str) -> TypeError:
+    return TypeError(
+        f"env seems to have the old Gym API: {sign}. Port it to Gymnasium, or install Shimmy and "
+        "wrap it in shimmy.GymV21CompatibilityV0(env=env), or GymV26CompatibilityV0 for Gym 0.26"
+    )

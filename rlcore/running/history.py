@@ -3,6 +3,7 @@
 import numpy as np
 
 from rlcore.protocol import Array, State
+from rlcore.support import checks
 
 
 class History:
@@ -31,7 +32,12 @@ class History:
     def __repr__(self) -> str:
         return f"<History of {self.episodes:,} episodes and {self.steps:,} steps>"
 
-    def _add(self, total: float, length: int) -> None:
+    # For rlcore's own loops and files; without docstrings, the reference leaves them out.
+
+    def has_reached(self, steps: float, episodes: float) -> bool:
+        return self.steps >= steps or self.episodes >= episodes or self.stopped
+
+    def add(self, total: float, length: int) -> None:
         count = self.episodes
         if count == len(self._returns):
             self._returns = np.resize(self._returns, 2 * count + 64)
@@ -39,11 +45,16 @@ class History:
         self._returns[count], self._lengths[count] = total, length
         self.episodes = count + 1
 
-    def _state(self) -> State:
+    def state_dict(self) -> State:
         episodes = {"returns": self.returns, "lengths": self.lengths}
         return {"steps": self.steps, "stopped": self.stopped, **episodes}
 
-    def _load(self, state: State) -> None:
-        self.steps, self.stopped = state["steps"], state["stopped"]
-        self.episodes = len(state["returns"])
-        self._returns, self._lengths = state["returns"], state["lengths"]
+    def load_state_dict(self, state: State) -> None:
+        count = len(state["returns"])
+        returns = checks.array("the history's returns", state["returns"], (count,))
+        lengths = checks.array("the history's lengths", state["lengths"], (count,))
+        if lengths.dtype.kind != "i" or (lengths < 1).any():
+            raise ValueError("the history's lengths must be whole numbers above 0")
+        self.steps = checks.integer("the history's steps", state["steps"], int(lengths.sum()))
+        self.stopped = checks.flag("the history's stopped", state["stopped"])
+        self.episodes, self._returns, self._lengths = count, returns.astype(float), lengths

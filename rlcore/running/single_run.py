@@ -3,140 +3,206 @@
 from collections.abc import Callable, Sized
 from typing import Any
 
-import numpy as np
-
+from rlcore.agents.agent import BuiltInAgent
 from rlcore.protocol import Agent, State
-from rlcore.running.environment import (
-    MASK,
-    Env,
-    find_mask,
+from rlcore.running.environment import Env, first_reset, reward_value, same_value, snapshot
+from rlcore.running.envs.generators import (
+    check_generator_state,
     generator_state,
-    reward_value,
     set_generator_state,
-    snapshot,
 )
+from rlcore.running.envs.masks import MASK, MaskFinder
+from rlcore.running.envs.scores import REPORT, Scorekeeper
+from rlcore.running.envs.statistics import Statistics
+from rlcore.running.health import Experience
 from rlcore.running.history import History
+from rlcore.support import checks
+
+LONGEST_REPLAY = 100_000
+_Hook = Callable[[], bool] | None
 
 
 class SingleRun:
     """Steps one environment.
 
     Environments can't be saved, so a `resumable` run keeps the generator's state from the start
-    of the episode and the actions since, and replays them.
+    of the episode and up to `LONGEST_REPLAY` actions since, and replays them.
     """
 
     def __init__(
         self, agent: Agent, env: Env, seed: int | None, history: History, resumable: bool
     ) -> None:
-        self._agent, self._env, self._history = agent, env, history
-        self._resumable = resumable and seed is not None
-        self._reset_seed = seed
-        self._generator_state: Any = None
+        self._agent, self._env, self._history, self._seed = agent, env, history, seed
+        self._resumable, self._is_reset = resumable and seed is not None, False
+        self._masks, self._keeper = MaskFinder(env), Scorekeeper(env)
+        self._statistics = Statistics(env)
+        self._start: State | None = None
         self._actions: list[Any] = []
         """One more than `_length` while an action is chosen but not yet taken."""
         self._obs: Any = None
         self._mask: Any = None
         self._total, self._length = 0.0, 0
+        self.experience = Experience(env.observation_space)
         self.agent_is_whole = True
 
-    def advance(
-        self, steps: int, episodes: float, signals: Sized, after_episode: Callable[[], bool] | None
-    ) -> None:
+    @property
+    def is_between_episodes(self) -> bool:
+        """Whether the next step begins with a reset."""
+        return self._obs is None
+
+    def advance(self, steps: int, episodes: float, signals: Sized, after_episode: _Hook) -> None:
         """Run until a total is reached, a signal waits, or `after_episode` returns True."""
-        env, history, actions, resumable = self._env, self._history, self._actions, self._resumable
-        act, observe, step = self._agent.act, self._agent.observe, env.step
-        obs, mask, total, began = self._obs, self._mask, self._total, history.steps - self._length
-        done, in_agent = history.steps, False
+        done = self._history.steps
+        if len(self._actions) > self._length and done < steps and not signals:
+            chosen = self._actions.pop()
+            if self._play(lambda *_, **__: chosen, done + 1, episodes, (), after_episode):
+                return
+        self._play(self._agent.act, steps, episodes, signals, after_episode)
+
+    def _play(
+        self, act: Any, steps: int, episodes: float, signals: Sized, after_episode: _Hook
+    ) -> bool:
+        history, actions, seen, keeper = self._history, self._actions, self.experience, self._keeper
+        observe, step, find_mask = self._agent.observe, self._env.step, self._masks.find
+        obs, mask, total, done = self._obs, self._mask, self._total, history.steps
+        lowest, highest, still = seen.lowest, seen.highest, not seen.moved
+        began, resumable, in_agent = done - self._length, self._resumable, False
+        self._obs = None  # as callbacks between episodes find it
         try:
             while done < steps and not signals:
                 if obs is None:
-                    obs, mask = self._reset()
-                if resumable and len(actions) > done - began:
-                    action = actions[-1]
-                else:
-                    in_agent = True
-                    action = act(obs) if mask is None else act(obs, mask=mask)
-                    if resumable:
-                        actions.append(action if type(action) is int else snapshot(action))
-                    in_agent = False
+                    obs, mask = self._begin()
+                in_agent = True
+                action = act(obs) if mask is None else act(obs, mask=mask)
+                in_agent = False
+                if resumable and done - began <= LONGEST_REPLAY:
+                    actions.append(action if type(action) is int else snapshot(action))
                 next_obs, reward, terminated, truncated, info = step(action)
                 if type(next_obs) is not int:
                     next_obs = snapshot(next_obs)
 
-                in_agent = True
                 if mask is None and MASK not in info:
+                    in_agent = True
                     observe(obs, action, reward, next_obs, terminated, truncated)
                 else:
                     transition = (obs, action, reward, next_obs, terminated, truncated)
-                    next_mask = find_mask(next_obs, info)
+                    next_mask, in_agent = find_mask(next_obs, info, terminated), True
                     observe(*transition, mask=mask, next_mask=next_mask)
                     mask = next_mask
-                total += reward if type(reward) is int else reward_value(reward)
-                obs, done = next_obs, done + 1
-                if terminated or truncated:
-                    history._add(total, done - began)
-                    obs, total, began, history.steps = None, 0.0, done, done
-                    if resumable:
-                        actions.clear()
-                        self._generator_state = generator_state(env)
-                    in_agent = False
-                    if (after_episode and after_episode()) or history.episodes >= episodes:
-                        return
-                in_agent = False
+                done += 1
+                if reward != 0:
+                    if type(reward) is not int and type(reward) is not float:
+                        reward = reward_value(reward)
+                    total += reward
+                    if not lowest <= reward <= highest:
+                        lowest, highest = min(lowest, reward), max(highest, reward)
+                if not (terminated or truncated):
+                    if still:
+                        still, seen.still_steps = same_value(obs, next_obs), seen.still_steps + 1
+                    obs = next_obs
+                    continue
+
+                obs, in_agent = None, False
+                if keeper.expects_reports or REPORT in info:
+                    score = keeper.final(info.get(REPORT), total, done - began)
+                    if score is None:
+                        score, restart = keeper.so_far(total, done - began), self._reset()
+                        if keeper.goes_on(done - began, truncated):
+                            obs, mask = restart
+                            continue
+                    total = score
+                history.add(total, done - began)
+                total, began, history.steps = 0.0, done, done
+                if resumable:
+                    self._forget_episode()
+                if (after_episode and after_episode()) or history.episodes >= episodes:
+                    return True
+            in_agent = False
+            return False
         finally:
             self._obs, self._mask, self._total, self._length = obs, mask, total, done - began
+            seen.lowest, seen.highest, seen.moved = lowest, highest, not still
             history.steps, self.agent_is_whole = done, not in_agent
 
+    def _begin(self) -> tuple[Any, Any]:
+        if self._resumable and self._start is None:
+            self._start = self._mark()
+        return self._reset()
+
     def _reset(self) -> tuple[Any, Any]:
-        if self._reset_seed is None:
+        if self._is_reset:
             obs, info = self._env.reset()
+            if type(obs) is int and MASK not in info and not self._masks.has_method:
+                return obs, None
+            obs = snapshot(obs)
         else:
-            obs, info = self._env.reset(seed=self._reset_seed)
-            self._reset_seed = None
-        if type(obs) is int and MASK not in info:
-            return obs, None
-        obs = snapshot(obs)
-        return obs, find_mask(obs, info)
+            self._keeper.leave_game()
+            obs, info = first_reset(self._env, self._seed)
+            self._is_reset = True
+            obs = self.experience.first_obs = snapshot(obs)
+        return obs, self._masks.find(obs, info)
+
+    def _mark(self) -> State:
+        """Return what an episode that began now would depend on."""
+        generator = generator_state(self._env.np_random) if self._is_reset else None
+        return {"generator": generator, "statistics": self._statistics.state_dict()}
+
+    def _forget_episode(self) -> None:
+        self._actions.clear()
+        self._start = None
 
     def state_dict(self) -> State:
-        """Return where the episode under way stands."""
+        """Return where the episode under way stands, or the start of one if it is too long."""
         if not self._resumable:
             return {}
-        return {
-            "generator": self._generator_state,
-            "actions": self._actions,
-            "length": self._length,
-            "total": self._total,
-            "obs": self._obs,
-        }
+        if self._length > LONGEST_REPLAY:
+            return {**self._mark(), "actions": [], "length": 0, "total": 0.0, "obs": None}
+        progress = {"actions": self._actions, "length": self._length, "total": self._total}
+        return {**(self._start or self._mark()), **progress, "obs": self._obs}
 
-    def load_state_dict(self, state: State) -> None:
-        """Return to that point if the environment gets there again, or else start an episode."""
-        if not state:
+    def check_state(self, state: State) -> None:
+        """Refuse a damaged state, before anything is restored."""
+        if state == {}:
             return
         if state["generator"] is not None:
+            check_generator_state(state["generator"])
+        self._statistics.check_state(state.get("statistics", {}))
+        actions = state["actions"]
+        length = checks.integer("the episode's length", state["length"], 0)
+        checks.array("the episode's total", state["total"], ())
+        if not isinstance(actions, list) or len(actions) - length not in (0, 1):
+            raise ValueError(f"the episode under way lacks its {length} actions")
+        if state["obs"] is not None and isinstance(self._agent, BuiltInAgent):
+            distinct = {repr(action): action for action in actions}.values()
+            if not all(map(self._agent.action_space.contains, distinct)):
+                raise ValueError("the episode under way has an action outside of action_space")
+
+    def resume(self, state: State) -> bool:
+        """Return to a state if the environment gets there again, and say whether it did."""
+        if not state:
+            return False
+        if state["generator"] is not None:
             self._reset()
-            self._generator_state = state["generator"]
-            set_generator_state(self._env, self._generator_state)
-        if state["obs"] is None:
-            return
-        obs, mask = self._reset()
-        total, ended = 0.0, False
-        for action in state["actions"][: state["length"]]:
+            self._keeper.leave_game()
+            set_generator_state(self._env.np_random, state["generator"])
+        self._statistics.load_state_dict(state.get("statistics", {}))
+        if state["obs"] is None or self._replay(state):
+            return True
+        self._keeper.leave_game()
+        self._forget_episode()
+        return False
+
+    def _replay(self, state: State) -> bool:
+        (obs, mask), total = self._begin(), 0.0
+        for length, action in enumerate(state["actions"][: state["length"]], 1):
             obs, reward, terminated, truncated, info = self._env.step(action)
-            total, mask = total + reward_value(reward), find_mask(obs, info)
-            if ended := terminated or truncated:
-                break
-        if not ended and total == state["total"] and _same(obs, state["obs"]):
-            self._obs, self._mask, self._actions = snapshot(obs), snapshot(mask), state["actions"]
-            self._total, self._length = total, state["length"]
-        else:
-            self._generator_state = generator_state(self._env)
-
-
-def _same(obs: Any, saved: Any) -> bool:
-    if isinstance(obs, dict):  # a file keeps no subclass of dict or tuple
-        return obs.keys() == saved.keys() and all(_same(obs[key], saved[key]) for key in obs)
-    if isinstance(obs, tuple | list):
-        return len(obs) == len(saved) and all(map(_same, obs, saved))
-    return bool(np.array_equal(obs, saved))
+            total, mask = total + reward_value(reward), self._masks.find(obs, info, terminated)
+            if terminated or truncated:
+                if self._keeper.final(info.get(REPORT), total, length) is not None:
+                    return False
+                obs, mask = self._reset()
+        if total != state["total"] or not same_value(obs, state["obs"]):
+            return False
+        self._obs, self._mask, self._actions = snapshot(obs), snapshot(mask), state["actions"]
+        self._total, self._length = total, state["length"]
+        return True

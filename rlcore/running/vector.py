@@ -1,7 +1,5 @@
 """Turns the steps of a vector environment into true transitions, in every autoreset mode."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +9,9 @@ from gymnasium.vector.utils import iterate
 
 from rlcore.agents.streams import Masks, copies_of
 from rlcore.protocol import Agent, Array
-from rlcore.running.environment import MASK, Envs, check_pair, snapshot
+from rlcore.running.environment import Env, Envs, check_pair, snapshot
+from rlcore.running.envs.layers import layers
+from rlcore.running.envs.masks import MaskFinder, VectorMaskFinder
 from rlcore.spaces.batches import stack
 
 _SUSPECT_ENDINGS = 8
@@ -20,7 +20,7 @@ _SUSPECT_ENDINGS = 8
 class VectorAgent:
     """An agent for your own loop over a vector environment, from one full `reset` on.
 
-    It keeps a trajectory for each copy, finds masks and final observations in `info`, and skips
+    It keeps a trajectory for each copy, finds masks and final observations, and skips
     steps that only reset a copy. A built-in agent takes all copies in one pass. It never steps
     or resets `env`.
     """
@@ -29,36 +29,77 @@ class VectorAgent:
         check_pair(agent, env)
         if not isinstance(env, VectorEnv):
             raise TypeError(f"env must be a Gymnasium VectorEnv, not {env!r}")
-        self._env = env
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self._copies = copies_of(agent, env)
-        self._all = np.arange(env.num_envs)
-        self._live = self._all
-        self._acted: tuple[Any, Any, Masks] | None = None
-        self._next_masks: Masks = None
-        self._suspects: set[bytes] | None = set()
+        self._copies = Copies(agent, env)
 
     def act(self, obs: Any, info: dict[str, Any], *, greedy: bool = False) -> Any:
         """Return the actions for the latest `obs` and `info`, from `reset` or `step`."""
-        obs = snapshot(obs)
-        masks = self._masks(obs, info)
-        if self._mode is AutoresetMode.DISABLED and self._next_masks is not None and masks:
-            # A partial reset's info says nothing about the copies that go on.
-            masks = [
-                old if new is None else new
-                for new, old in zip(masks, self._next_masks, strict=True)
-            ]
-        actions = self._copies.act(obs, masks, self._live, greedy)
-        self._acted = obs, snapshot(actions), masks
-        return actions
+        return self._copies.act(obs, info, greedy)
 
     def observe(
         self, next_obs: Any, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]
     ) -> None:
         """Learn from all that `env.step` returned for the actions of the last `act`."""
-        self._observe(self._live, next_obs, reward, terminated, truncated, info)
+        self._copies.observe(self._copies.live, next_obs, reward, terminated, truncated, info)
 
-    def _observe(
+
+class _LastStep(gym.Wrapper[Any, Any, Any, Any]):
+    """Keeps an episode's last observation and mask from the reset that follows at once."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._masks, self.last_mask = MaskFinder(env), None
+
+    def step(self, action: Any) -> Any:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            obs = snapshot(obs)
+            self.last_mask = self._masks.ask(terminated) if self._masks.has_method else None
+        return obs, reward, terminated, truncated, info
+
+
+class Copies:
+    """`VectorAgent` for rlcore's own loops, which may learn from only some of the copies."""
+
+    def __init__(self, agent: Agent, env: Envs) -> None:
+        self._env, self._bare = env, layers(env)[-1]
+        # Instances may share their metadata, as ALE's do.
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(self._bare, "autoreset_mode", declared))
+        self._keepers: list[_LastStep] = []
+        if isinstance(self._bare, SyncVectorEnv) and self._mode is AutoresetMode.SAME_STEP:
+            plain = [one.env if isinstance(one, _LastStep) else one for one in self._bare.envs]
+            self._keepers = [_LastStep(one) for one in plain]
+        self._agent, self._finder = copies_of(agent, env), VectorMaskFinder(env)
+        self._all, self._nobody = np.arange(env.num_envs), np.zeros(env.num_envs, bool)
+        self.live = self._all
+        """The copies for which the next step is a transition, and not just a reset."""
+        self._acted: tuple[Any, Any, Masks] | None = None
+        self._next_masks: Masks = None
+        self._asked: Masks = None
+        self._suspects: set[bytes] | None = set()
+
+    def act(self, obs: Any, info: dict[str, Any], greedy: bool = False) -> Any:
+        """See `VectorAgent`."""
+        obs = snapshot(obs)
+        masks = self._finder.given(obs, info)
+        if masks is None and self._finder.has_method:
+            masks = self._asked or self._finder.ask(self._nobody)
+        elif self._mode is AutoresetMode.DISABLED and self._next_masks is not None and masks:
+            # A partial reset's info says nothing about the copies that go on.
+            pairs = zip(masks, self._next_masks, strict=True)
+            masks = [old if new is None else new for new, old in pairs]
+        actions = self._agent.act(obs, masks, self.live, greedy)
+        self._acted, self._asked = (obs, snapshot(actions), masks), None
+        if self._keepers and not greedy:
+            self._bare.envs = self._keepers
+        return actions
+
+    def release(self) -> None:
+        """Give the environment its own copies back, which `act` wraps for the coming step."""
+        if self._keepers and self._bare.envs is self._keepers:
+            self._bare.envs = [keeper.env for keeper in self._keepers]
+
+    def observe(
         self,
         copies: Array,
         next_obs: Any,
@@ -70,47 +111,59 @@ class VectorAgent:
         """Learn from some of the live copies, or from none, and note which ones ended."""
         if self._acted is None:
             raise ValueError("observe needs the actions of an act that comes just before it")
+        was_kept = bool(self._keepers) and self._bare.envs is self._keepers
+        self.release()
         obs, actions, masks = self._acted
-        ended = np.logical_or(terminated, truncated)
+        ended, mode = np.logical_or(terminated, truncated), self._mode
         any_ended = ended.any()
         next_obs = snapshot(next_obs)
-        self._next_masks = next_masks = self._masks(next_obs, info)
+        next_masks = self._finder.given(next_obs, info)
+        asks = next_masks is None and self._finder.has_method
+        if asks:
+            is_reset = mode is AutoresetMode.SAME_STEP
+            next_masks = self._finder.ask(self._nobody if is_reset else terminated)
+            self._asked = None if any_ended and mode is AutoresetMode.DISABLED else next_masks
+        self._next_masks = next_masks
         if len(copies):
-            if any_ended and self._mode is AutoresetMode.SAME_STEP:
-                next_obs, next_masks = self._finals(next_obs, next_masks, ended, terminated, info)
+            if any_ended and mode is AutoresetMode.SAME_STEP:
+                next_obs = self._final_obs(next_obs, ended, terminated, info)
+                finals = self._finder.given(next_obs, info.get("final_info", {}))
+                if asks:
+                    finals = self._final_masks(was_kept, ended & ~np.asarray(terminated, bool))
+                if next_masks is not None or finals is not None:
+                    blank = [None] * len(ended)
+                    choices = zip(next_masks or blank, finals or blank, ended, strict=True)
+                    next_masks = [final if over else mask for mask, final, over in choices]
             step = (obs, actions, reward, next_obs, terminated, truncated)
-            self._copies.observe(step, masks, next_masks, copies)
-        resets_next = any_ended and self._mode is AutoresetMode.NEXT_STEP
-        self._live, self._acted = self._all[~ended] if resets_next else self._all, None
+            self._agent.observe(step, masks, next_masks, copies)
+        resets_next = any_ended and mode is AutoresetMode.NEXT_STEP
+        self.live, self._acted = self._all[~ended] if resets_next else self._all, None
 
-    def _masks(self, obs: Any, info: dict[str, Any]) -> Masks:
-        if not isinstance(info, dict):
-            raise TypeError("info must be a vector environment's dict; remove DictInfoToList")
-        if MASK in info:
-            present = info.get(f"_{MASK}", [True] * len(self._all))
-            pairs = zip(snapshot(info[MASK]), present, strict=True)
-            return [mask if there else None for mask, there in pairs]
-        if isinstance(obs, dict) and MASK in obs:
-            return list(iterate(self._env.observation_space[MASK], obs[MASK]))  # type: ignore[index]
-        return None
+    def reset_ended(self, obs: Any, info: Any, ended: Array) -> Any:
+        """Return the `obs` and `info` to act on, after resetting copies that don't themselves."""
+        if self._mode is AutoresetMode.DISABLED and ended.any():
+            return self._env.reset(options={"reset_mask": ended})
+        return obs, info
 
-    def _finals(
-        self, obs: Any, masks: Masks, ended: Array, terminated: Array, info: dict[str, Any]
-    ) -> tuple[Any, Masks]:
-        """Put each ended copy's last observation and mask in place of the next episode's first."""
-        space, count = self._env.single_observation_space, len(self._all)
+    def _final_obs(self, obs: Any, ended: Array, terminated: Array, info: dict[str, Any]) -> Any:
+        """Put each ended copy's last observation in place of the next episode's first."""
         each = list(iterate(self._env.observation_space, obs))
         for copy in np.flatnonzero(ended):
             final = info["final_obs"][copy]
             if self._suspects is not None and not terminated[copy]:
                 self._check_final(final, each[copy])
             each[copy] = final
-        obs = stack(space, each)
-        finals = self._masks(obs, info.get("final_info", {}))
-        if masks is None and finals is None:
-            return obs, None
-        choices = zip(masks or [None] * count, finals or [None] * count, ended, strict=True)
-        return obs, [final if over else mask for mask, final, over in choices]
+        return stack(self._env.single_observation_space, each)
+
+    def _final_masks(self, was_kept: bool, needed: Array) -> list[Any]:
+        """Return what `action_masks()` said before the reset, which a truncated step needs."""
+        masks = [k.last_mask for k in self._keepers] if was_kept else [None] * len(needed)
+        if any(masks[copy] is None for copy in np.flatnonzero(needed)):
+            raise ValueError(
+                "a truncated copy was reset before action_masks() could give its last mask. Use "
+                'the NEXT_STEP autoreset mode, or put the mask in info["action_mask"]'
+            )
+        return masks
 
     def _check_final(self, final: Any, first: Any) -> None:
         """Refuse final observations that `reset` has overwritten; nothing can recover them."""
@@ -126,50 +179,3 @@ class VectorAgent:
                 "environment reuses one array, and reset overwrites it. Return a copy from step, "
                 "or use the NEXT_STEP autoreset mode"
             )
-
-
-def reset_ended(env: Envs, obs: Any, info: Any, terminated: Any, truncated: Any) -> Any:
-    """Return the `obs` and `info` to act on, after resetting copies that won't reset themselves."""
-    mode = env.metadata.get("autoreset_mode")
-    if mode in (AutoresetMode.DISABLED, AutoresetMode.DISABLED.value):
-        ended = np.logical_or(terminated, truncated)
-        if ended.any():
-            return env.reset(options={"reset_mask": ended})
-    return obs, info
-
-
-class _CopyLastStep(gym.Wrapper[Any, Any, Any, Any]):
-    def step(self, action: Any) -> Any:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        return (
-            snapshot(obs) if terminated or truncated else obs,
-            reward,
-            terminated,
-            truncated,
-            info,
-        )
-
-
-_in_training: set[int] = set()
-
-
-def refuse_if_training(env: Envs) -> None:
-    """Refuse to reset a vector environment whose episodes `train` is in the middle of."""
-    if id(env.unwrapped) in _in_training:
-        raise ValueError("env is in the middle of training; evaluate in a second environment")
-
-
-@contextmanager
-def training_in(env: Any) -> Iterator[None]:
-    """Mark `env` as busy, and make a `SyncVectorEnv` copy `final_obs` before it resets."""
-    inner = env.unwrapped
-    copying = isinstance(inner, SyncVectorEnv) and inner.autoreset_mode is AutoresetMode.SAME_STEP
-    if copying:
-        inner.envs = [_CopyLastStep(copy) for copy in inner.envs]
-    _in_training.add(id(inner))
-    try:
-        yield
-    finally:
-        _in_training.discard(id(inner))
-        if copying:
-            inner.envs = [wrapper.env for wrapper in inner.envs]

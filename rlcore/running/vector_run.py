@@ -4,62 +4,90 @@ from collections.abc import Callable, Sized
 from typing import Any
 
 import numpy as np
+from gymnasium.vector.utils import iterate
 
-from rlcore.protocol import Agent, State
-from rlcore.running.environment import Envs
+from rlcore.protocol import Agent, Array, State
+from rlcore.running.environment import Envs, first_reset, same_value, snapshot
+from rlcore.running.envs.scores import Finished, Scorekeeper, VectorScores
+from rlcore.running.health import Experience
 from rlcore.running.history import History
-from rlcore.running.vector import VectorAgent, reset_ended
+from rlcore.running.vector import Copies
 
 
 class VectorRun:
     """Steps all copies together, and gives the agent exactly as many transitions as asked."""
 
+    is_between_episodes = False
+
     def __init__(
         self, agent: Agent, env: Envs, seed: int | None, history: History, last_step: float
     ) -> None:
-        self._agent, self._env = VectorAgent(agent, env), env
+        self._copies, self._env, self._keeper = Copies(agent, env), env, Scorekeeper(env)
         self._seed, self._history, self._last_step = seed, history, last_step
-        self._totals, self._lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, np.int64)
+        self._scores = VectorScores(self._keeper, env.num_envs)
         self._latest: Any = None
+        self.experience = Experience(env.single_observation_space)
         self.agent_is_whole = True
 
     def advance(
         self, steps: int, episodes: float, signals: Sized, after_episode: Callable[[], bool] | None
     ) -> None:
         """See `SingleRun`. It may overshoot `steps`, but never the run's last step."""
-        agent, env, history = self._agent, self._env, self._history
+        history, stop = self._history, False
         if self._latest is None:
-            self._latest = env.reset(seed=self._seed)
-        stop = False
-        while history.steps < steps and history.episodes < episodes and not (stop or signals):
-            obs, reward, terminated, truncated, info = env.step(agent.act(*self._latest))
-            copies = agent._live
-            if history.steps + len(copies) > self._last_step:
-                copies = copies[: int(self._last_step) - history.steps]
-            finished = copies[np.logical_or(terminated, truncated)[copies]].tolist()
-            if history.episodes + len(finished) >= episodes:
-                finished = finished[: int(episodes) - history.episodes]
-                copies = copies[copies <= finished[-1]]
+            self._keeper.leave_game()
+            self._latest = first_reset(self._env, self._seed)
+            self.experience.first_obs = self._each(self._latest[0])[0]
+        try:
+            while history.steps < steps and history.episodes < episodes and not (stop or signals):
+                for _, score, length in self._step(episodes - history.episodes):
+                    history.add(score, length)
+                    stop = bool(after_episode and after_episode()) or stop
+        finally:
+            self._copies.release()
 
-            self.agent_is_whole = False
-            agent._observe(copies, obs, reward, terminated, truncated, info)
-            history.steps += len(copies)
-            rows = slice(None) if len(copies) == env.num_envs else copies
-            self._totals[rows] += reward[rows]
-            self._lengths[rows] += 1
-            self.agent_is_whole = True
-            for copy in finished:
-                history._add(self._totals[copy], self._lengths[copy])
-                self._totals[copy] = self._lengths[copy] = 0
-                stop = bool(after_episode and after_episode()) or stop
-            self._latest = reset_ended(env, obs, info, terminated, truncated)
+    def _step(self, episodes_left: float) -> list[Finished]:
+        agent, history, experience = self._copies, self._history, self.experience
+        before = None if experience.moved else self._each(self._latest[0])
+        obs, reward, terminated, truncated, info = self._env.step(agent.act(*self._latest))
+        copies, ended = agent.live, np.logical_or(terminated, truncated)
+        if history.steps + len(copies) > self._last_step:
+            copies = copies[: int(self._last_step) - history.steps]
+        finished = self._scores.add(copies, reward, ended, truncated, info)
+        if len(finished) >= episodes_left:
+            copies = copies[copies <= finished[int(episodes_left) - 1][0]]
+
+        self.agent_is_whole = False
+        agent.observe(copies, obs, reward, terminated, truncated, info)
+        history.steps += len(copies)
+        self.agent_is_whole = True
+        rewards = reward.tolist()
+        experience.lowest = min(experience.lowest, *rewards)
+        experience.highest = max(experience.highest, *rewards)
+        if before is not None:
+            self._compare(before, obs, copies[~ended[copies]])
+        self._latest = agent.reset_ended(obs, info, ended)
+        finished += self._scores.settle(agent.live)
+        return finished[: int(min(episodes_left, len(finished)))]
+
+    def _each(self, obs: Any) -> list[Any]:
+        return list(iterate(self._env.observation_space, snapshot(obs)))
+
+    def _compare(self, before: list[Any], obs: Any, copies: Array) -> None:
+        after = self._each(obs)
+        self.experience.moved = not all(same_value(before[i], after[i]) for i in copies)
+        self.experience.still_steps += len(copies)
 
     def state_dict(self) -> State:
         """Return nothing: the episodes under way start anew."""
         return {}
 
-    def load_state_dict(self, state: State) -> None:
+    def check_state(self, state: State) -> None:
+        """Accept any, as none is used."""
+
+    def resume(self, state: State) -> bool:
         """Choose a new seed, so that the run does not see its first episodes again."""
         if self._seed is not None and self._history.steps:
             sequence = np.random.SeedSequence([self._seed, self._history.steps])
             self._seed = int(sequence.generate_state(1)[0])
+        return False

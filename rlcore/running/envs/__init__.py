@@ -1,0 +1,1 @@
+"""What the loops find inside an environment's wrappers and copies."""
