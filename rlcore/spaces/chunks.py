@@ -93,7 +93,7 @@ def _by_part(tree: Tree, chunk: Any, name: str) -> Any:
     """Return rows as Gymnasium batches them: a `Dict` or `Tuple` holds a batch of each part."""
     if type(tree) is dict:
         if type(chunk) is not dict:
-            rows = list(chunk)
+            rows: Any = list(chunk)
             if set(map(type, rows)) != {dict} or not all(map(set(tree).issubset, rows)):
                 rows = [keyed(tree, row, name) for row in rows]
             chunk = {key: list(map(itemgetter(key), rows)) for key in tree}
@@ -136,13 +136,14 @@ def _mask_reader(
 
 def _is_for_all(actions: ActionCoder, mask: Any, count: int) -> bool:
     """Tell one mask from a batch of them."""
-    rows = mask.iloc if is_pandas(mask) else mask
-    if not np.iterable(mask) or not len(mask) or isinstance(mask, Mapping | Set):
+    try:
+        first = (mask.iloc if is_pandas(mask) else mask)[0]
+    except (TypeError, LookupError):  # empty, or no sequence
         return bool(count)
-    if rows[0] is not None and not np.iterable(rows[0]):
+    if first is not None and not np.iterable(first):
         return True
     is_batch = type(mask) is not tuple and len(mask) == count
-    is_batch = is_batch and _succeeds(read_choices, actions, rows[0], "")
+    is_batch = is_batch and _succeeds(read_choices, actions, first, "")
     return not is_batch and _succeeds(read_choices, actions, mask, "")
 
 

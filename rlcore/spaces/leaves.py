@@ -13,6 +13,8 @@ from rlcore.spaces.values import shaped
 
 GridSpace = spaces.Discrete[Any] | spaces.MultiDiscrete | spaces.MultiBinary
 GRID_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+SHORT = 64
+"""Up to so many numbers are checked faster by Python than by NumPy."""
 
 
 class BoxLeaf:
@@ -25,10 +27,14 @@ class BoxLeaf:
         self.dtype = np.dtype(space.dtype)
         self.low, self.high = space.low.ravel(), space.high.ravel()
         self.feature_shape = space.shape
+        is_short = self.dtype.kind == "f" and self.size <= SHORT
+        self._largest = float(np.finfo(self.dtype.name).max) if is_short else 0
 
     def read(self, value: Any, name: str, batch: tuple[int, ...] = ()) -> Array:
         """Check a value, or a batch of them, and return it flat."""
         array = given = shaped(value, name, self.shape, batch)
+        if self._largest and not batch and math.hypot(*given.ravel().tolist()) < self._largest:
+            return given.ravel().astype(self.dtype, copy=False)
         if given.dtype.kind == "f" and not np.isfinite(given).all():
             raise ValueError(f"{name} contains NaN or infinity")
         if given.dtype != self.dtype:
@@ -96,7 +102,7 @@ class GridLeaf:
     def index(self, value: Any, name: str) -> int:
         """Check one value and return its number, below `n`."""
         if type(value) is int or isinstance(value, np.integer):
-            index = int(value) - self.start
+            index = (value if type(value) is int else int(value)) - self.start
             if 0 <= index < self._scalar_count:
                 return index
         return int(self.read(value, name) @ self.strides)

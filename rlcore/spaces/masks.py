@@ -67,7 +67,7 @@ def _parts(actions: GridLeaf, mask: Any, batch: tuple[int, ...]) -> list[Any] | 
         mask = mask.tolist()
     if actions.one_hot and isinstance(mask, tuple | list) and len(mask) > 1:
         parts = _flatten(mask, depth)
-        if any(np.iterable(part) and len(part) > 1 for part in parts):
+        if any(np.iterable(part) and len(list(part)) > 1 for part in parts):
             return parts
     return None
 
@@ -85,6 +85,8 @@ def _flatten(nested: Any, depth: int) -> list[Any]:
 
 
 def _allowed(mask: Any, name: str, count: int, batch: tuple[int, ...]) -> Array:
+    if type(mask) is np.ndarray and mask.dtype.kind in "bi" and mask.shape == (*batch, count):
+        return mask.astype(bool)
     array = shaped(mask, name, (count,), batch)
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         raise ValueError(f"{name} contains NaN or infinity; use 0 for a forbidden action")

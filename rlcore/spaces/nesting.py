@@ -40,17 +40,19 @@ def leaves_of(tree: Tree) -> list[Leaf]:
     return [leaf for leaf, _ in take_apart(tree, tree, "")]
 
 
-def take_apart(tree: Tree, value: Any, name: str) -> Iterator[tuple[Any, str]]:
-    """Yield the value and the name of each leaf. Keys that the space lacks are passed over."""
+def take_apart(tree: Tree, value: Any, name: str) -> list[tuple[Any, str]]:
+    """Return the value and the name of each leaf. Keys that the space lacks are passed over."""
+    parts = []
     if type(tree) is dict:
         value = keyed(tree, value, name)
         for key, branch in tree.items():
-            yield from take_apart(branch, value[key], f"{name}[{key!r}]")
+            parts += take_apart(branch, value[key], f"{name}[{key!r}]")
     elif type(tree) is tuple:
         for place, part in enumerate(listed(tree, value, name)):
-            yield from take_apart(tree[place], part, f"{name}[{place}]")
+            parts += take_apart(tree[place], part, f"{name}[{place}]")
     else:
-        yield value, name
+        parts.append((value, name))
+    return parts
 
 
 def put_together(tree: Tree, parts: Iterator[Any]) -> Any:
@@ -77,9 +79,9 @@ def keyed(tree: dict[Any, Tree], value: Any, name: str) -> Any:
 
 def listed(tree: tuple[Tree, ...], value: Any, name: str) -> Any:
     """Return the parts of the value of a `Tuple` space."""
-    if isinstance(value, tuple | list) and len(value) == len(tree):
+    if type(value) is tuple and len(value) == len(tree):
         return value
-    if isinstance(value, tuple | list) or getattr(value, "ndim", 0):
+    if isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0:
         items = np.asarray(value) if is_pandas(value) else value
         if len(items) == len(tree):
             return items

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from numpy import ndarray  # found faster than np.ndarray
 
 from rlcore.protocol import Array
 from rlcore.spaces.images import as_image
-from rlcore.spaces.leaves import GridLeaf
+from rlcore.spaces.leaves import SHORT, GridLeaf
 from rlcore.spaces.nesting import leaves_of, put_together, take_apart, tree_of
 
 
@@ -38,13 +39,13 @@ class ObservationCoder:
         self.columns = _spans([leaf.size for leaf in self.leaves])
         self.images = list(filter(None, map(as_image, self.leaves, self.columns)))
         self.feature_count = sum(math.prod(leaf.feature_shape) for leaf in self.leaves)
-        is_short_vector = isinstance(space, spaces.Box) and self.width <= 64
+        is_short_vector = isinstance(space, spaces.Box) and self.width <= SHORT
         self._quick_shape = space.shape if is_short_vector and space.dtype == self.dtype else None
         self._latest = b"", np.empty(0)
 
     def row(self, obs: Any, name: str) -> Array:
         """Return one observation as a row, which shares no memory with it and is never changed."""
-        if type(obs) is np.ndarray and obs.dtype == self.dtype and obs.shape == self._quick_shape:
+        if type(obs) is ndarray and obs.shape == self._quick_shape and obs.dtype == self.dtype:
             # Each observation comes three times: as next_obs, to act, and as obs.
             content, row = self._latest
             if (given := obs.tobytes()) == content:
@@ -58,9 +59,9 @@ class ObservationCoder:
     def rows(self, obs: Any, name: str, batch: tuple[int, ...]) -> Array:
         """Return observations, batched as a vector environment does it, as new rows."""
         rows = np.empty((*batch, self.width), self.dtype)
-        parts = take_apart(self.tree, obs, name)
-        for (part, label), leaf, columns in zip(parts, self.leaves, self.columns, strict=True):
-            if type(part) is int and not batch and type(leaf) is GridLeaf and leaf.scalar:
+        for place, (part, label) in enumerate(take_apart(self.tree, obs, name)):
+            leaf, columns = self.leaves[place], self.columns[place]
+            if not batch and type(leaf) is GridLeaf and leaf.scalar:
                 rows[columns.start] = leaf.index(part, label)
             else:
                 rows[..., columns] = leaf.read(part, label, batch)

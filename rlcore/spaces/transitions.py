@@ -102,7 +102,7 @@ class Reader:
         try:
             state = encode(obs, "obs")
             index = self.actions.index(action, "action")
-            is_plain = type(reward) is float and -LARGEST_REWARD <= reward <= LARGEST_REWARD
+            is_plain = type(reward) is float and abs(reward) <= LARGEST_REWARD
             gain = reward if is_plain else _reward(reward, "reward")
             next_state = encode(next_obs, "next_obs")
             terminal = terminated is not False and _flag(terminated, "terminated")

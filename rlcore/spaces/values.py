@@ -19,7 +19,7 @@ def is_pandas(value: Any) -> bool:
 
 def numeric(value: Any, name: str) -> Array:
     """Return a value as an array of real numbers, possibly the same array."""
-    array = value
+    array: Array = value
     if type(array) is not np.ndarray or array.dtype.hasobject:
         try:
             array = _converted(value)

@@ -32,5 +32,6 @@ def compiled(function: Kernel) -> Kernel:
     function.__qualname__ += f"_{source_digest(*_KERNEL_SOURCES)}"
     kernel = numba.njit(error_model="numpy", no_cfunc_wrapper=True)(function)
     with suppress(RuntimeError):  # neither the package's folder nor the user's cache is writable
-        kernel._cache = KernelCache(function)  # Numba has no hook for this
+        # As enable_caching does, which takes no other class.
+        kernel._cache = KernelCache(function)  # noqa: SLF001
     return cast(Kernel, kernel)
