@@ -1,8 +1,8 @@
 """Observations of any nesting, as flat rows of numbers."""
 
-import math
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
+from math import isfinite, prod
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ class ObservationCoder:
             self.dtype = np.dtype(np.float32 if self.dtype == np.float16 else np.float64)
         self.columns = _spans([leaf.size for leaf in self.leaves])
         self.images = list(filter(None, map(as_image, self.leaves, self.columns)))
-        self.feature_count = sum(math.prod(leaf.feature_shape) for leaf in self.leaves)
+        self.feature_count = sum(prod(leaf.feature_shape) for leaf in self.leaves)
         is_short_vector = isinstance(space, spaces.Box) and self.width <= SHORT
         self._quick_shape = space.shape if is_short_vector and space.dtype == self.dtype else None
         self._latest = b"", np.empty(0)
@@ -51,7 +51,7 @@ class ObservationCoder:
             if (given := obs.tobytes()) == content:
                 return row
             row = obs.flatten()
-            if math.isfinite(sum(row.tolist())):
+            if isfinite(sum(row.tolist(), 0.0)):
                 self._latest = given, row
                 return row
         return self.rows(obs, name, ())

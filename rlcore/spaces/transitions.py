@@ -57,6 +57,8 @@ class Reader:
         self.gamma = gamma
         self.encode: Callable[[Any, str], Any] = self.observations.row
         self._is_dict = type(self.observations.tree) is dict
+        from_zero = self.actions.scalar and self.actions.start == 0
+        self._plain_actions = self.actions.n if from_zero else 0
         self._swaps = mistakes.Swaps(self.actions)
         self._numbers_per_row = self.observations.feature_count + self.actions.n
 
@@ -101,7 +103,8 @@ class Reader:
         encode = self.encode
         try:
             state = encode(obs, "obs")
-            index = self.actions.index(action, "action")
+            is_index = type(action) is int and 0 <= action < self._plain_actions
+            index = action if is_index else self.actions.index(action, "action")
             is_plain = type(reward) is float and abs(reward) <= LARGEST_REWARD
             gain = reward if is_plain else _reward(reward, "reward")
             next_state = encode(next_obs, "next_obs")
@@ -111,7 +114,7 @@ class Reader:
             given = (obs, action, reward, next_obs, terminated, truncated)
             readers = (encode, self.actions.index, _reward, encode, _flag, _flag)
             raise mistakes.explain(error, obs, mistakes.fit_reordered(readers, given)) from None
-        if not is_plain and type(action) is not int:
+        if not is_plain and not is_index:
             self._swaps.check(action, reward)
         if mask is not None or next_mask is not None or self._is_dict:
             mask, next_mask = self._both_masks(obs, mask, next_obs, next_mask)
