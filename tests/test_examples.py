@@ -5,6 +5,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from PIL import Image
@@ -110,8 +111,9 @@ def test_tune(example):
     assert re.search(r"CartPole-v1 +tuned +2 ", output)
 
 
+OLD_TAXI = pytest.mark.skipif("Taxi-v4" not in gym.registry, reason="needs a newer Gymnasium")
 PAGES = [
-    page
+    pytest.param(page, marks=[OLD_TAXI] * ('make("Taxi-v4")' in page.read_text("utf-8")))
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
     if "```python" in page.read_text("utf-8")
 ]

@@ -262,9 +262,9 @@ class Settings:
     lock, y = threading.RLock(), 1
 class Store:
     def __init__(self): self.connection, self.z = sqlite3.connect(":memory:"), 300
-STORE = Store()
+STORE, POOL = Store(), [SHARED]
 def score(agent, env, seed):
-    with LOCK, SHARED, Settings.lock:
+    with LOCK, POOL[0], Settings.lock:
         return LIBRARY.abs(-X) + Settings.y + STORE.z
 """
 

@@ -1,5 +1,7 @@
 """What a user's modules hold that can't be copied, and how a worker gets it all the same."""
 
+import io
+import pickle
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -9,28 +11,38 @@ from typing import Any
 
 from rlcore.experiments.fingerprint import UNPICKLABLE, Fingerprint
 
-Recipes = dict[int | type, tuple[Any, ...]]
-"""A function and its arguments that stand for an object, by the object's id or its type."""
+Places = dict[int, tuple[str, str, str]]
+"""The module, name and digest of each global that a worker must import, by the object's id."""
+NEW_LOCKS = {type(make()): (make, ()) for make in (threading.Lock, threading.RLock)}
 
 
 class StaleHandleError(Exception):
     """A worker's import gave another object than the caller has."""
 
 
-def recipes_for(modules: Sequence[ModuleType], dumps: Callable[..., bytes]) -> Recipes:
-    """Make locks anew, and import each global that still can't be copied. The rest is copied."""
-    recipes: Recipes = {type(make()): (make, ()) for make in (threading.Lock, threading.RLock)}
+def places_of(modules: Sequence[ModuleType], dumps: Callable[..., bytes]) -> Places:
+    """Find the globals that can't be copied, even with new locks."""
+    places: Places = {}
     for by_value in ((), modules):  # handles first, then code that has one in a class or closure
         for module in modules:
             for name, value in list(vars(module).items()):
                 if name.startswith("__") or isinstance(value, ModuleType):
                     continue
                 try:
-                    dumps(value, by_value, recipes)
+                    dumps(value, by_value, places)
                 except UNPICKLABLE:
-                    place = module.__name__, name, Fingerprint(value).digest
-                    recipes[id(value)] = _imported, place
-    return recipes
+                    places[id(value)] = module.__name__, name, Fingerprint(value).digest
+    return places
+
+
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, place: tuple[str, str, str]) -> Any:
+        return _imported(*place)
+
+
+def unpack(packed: bytes) -> Any:
+    """Unpickle, and import what the pickle only names by its place."""
+    return _Unpickler(io.BytesIO(packed)).load()
 
 
 @cache  # an earlier run in this process may have changed it since

@@ -1,7 +1,6 @@
 """One run, as a worker carries it out."""
 
 import math
-import pickle
 import platform
 import re
 import sys
@@ -21,7 +20,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from rlcore.agents.agent import BuiltInAgent
-from rlcore.experiments.handles import StaleHandleError
+from rlcore.experiments.handles import StaleHandleError, unpack
 from rlcore.experiments.isolation import allowing_children, entered, own_globals
 from rlcore.protocol import State
 from rlcore.running import Evaluation, History, evaluate
@@ -141,7 +140,7 @@ def carry_out(job: bytes, seed: int) -> State:
     """Run a pickled `Job` from the calling process. A failure is a result too."""
     try:
         with _GLOBALS_IN_USE, allowing_children():
-            outcome: State = pickle.loads(job).run(seed)
+            outcome: State = unpack(job).run(seed)
     except StaleHandleError as error:
         return {"refused": str(error)}
     except (Exception, SystemExit):

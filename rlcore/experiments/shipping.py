@@ -15,7 +15,7 @@ from typing import Any
 import cloudpickle
 
 from rlcore.experiments.fingerprint import UNPICKLABLE, Fingerprint, is_installed
-from rlcore.experiments.handles import Recipes, recipes_for
+from rlcore.experiments.handles import NEW_LOCKS, Places, places_of
 from rlcore.experiments.job import Job, versions
 
 
@@ -28,13 +28,16 @@ def _cached(function: Any, keywords: dict[str, Any]) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, recipes: Recipes) -> None:
+    def __init__(self, file: io.BytesIO, places: Places | None) -> None:
         super().__init__(file)
-        self._recipes = recipes
+        self._places = places
+
+    def persistent_id(self, value: Any) -> Any:
+        return self._places.get(id(value)) if self._places else None
 
     def reducer_override(self, value: Any) -> Any:
-        if recipe := self._recipes.get(id(value)) or self._recipes.get(type(value)):
-            return recipe
+        if self._places is not None and type(value) in NEW_LOCKS:
+            return NEW_LOCKS[type(value)]
         if isinstance(value, ctypes.CDLL):  # cloudpickle would copy its address in this process
             raise TypeError(f"cannot pickle {value}")
         if isinstance(value, CodeType):  # cloudpickle drops the file's name, which tracebacks need
@@ -52,13 +55,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def _dumps(value: Any, by_value: Iterable[ModuleType], recipes: Recipes) -> bytes:
+def _dumps(value: Any, by_value: Iterable[ModuleType], places: Places | None) -> bytes:
+    """Pickle. With `places`, locks are made anew and those globals are left to an import."""
     with ExitStack() as registered, io.BytesIO() as file:
         for module in by_value:
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 registered.callback(cloudpickle.unregister_pickle_by_value, module)
-        _Pickler(file, recipes).dump(value)
+        _Pickler(file, places).dump(value)
         return file.getvalue()
 
 
@@ -73,10 +77,10 @@ def pack(job: Job, description: str) -> tuple[str, bytes]:
     whole, needed = replace(job, modules=imported), [m for m in files if m not in in_python]
     try:  # by value, a worker runs the very code and values that the name stands for
         try:
-            packed = _dumps(whole, in_python, {})
+            packed = _dumps(whole, in_python, None)
         except UNPICKLABLE:
-            _dumps(job, (), {})  # only what a module holds can be had again in a worker
-            packed, needed = _dumps(whole, in_python, recipes_for(in_python, _dumps)), list(files)
+            _dumps(job, (), None)  # only what a module holds can be had again in a worker
+            packed, needed = _dumps(whole, in_python, places_of(in_python, _dumps)), list(files)
     except UNPICKLABLE as error:
         raise TypeError(
             f"{description} can't be sent to a worker: {error}. Create that object inside the "
