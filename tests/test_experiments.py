@@ -9,7 +9,6 @@ import sys
 import threading
 import time
 from functools import partial
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
