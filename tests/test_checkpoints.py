@@ -21,7 +21,9 @@ posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
 
 def same_run(first, second):
-    return same_state(first[0], second[0]) and same_state(first[1].state_dict(), second[1].state_dict())
+    return same_state(first[0], second[0]) and same_state(
+        first[1].state_dict(), second[1].state_dict()
+    )
 
 
 def run(name, env, **keywords):

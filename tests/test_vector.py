@@ -298,3 +298,10 @@ def test_ataris_own_vector_environment_resumes_and_keeps_its_mode(tmp_path):
     for steps in range(2, 16, 2):
         train(Idle(), env, steps=steps, seed=2**32 - 1, checkpoint=tmp_path / "run")
     assert len(set(train(Idle(), env, episodes=4).lengths)) == 1
+
+
+def test_a_film_obeys_the_action_masks_method(tmp_path):
+    env = Choice(spaces.Discrete(3), [0, 0, 1])
+    env.render_mode, env.render = "rgb_array", lambda: np.zeros((16, 16, 3), np.uint8)
+    rlcore.record(rlcore.QTable(env.observation_space, env.action_space), env, tmp_path / "a.gif")
+    assert env.taken == {(2,)}

@@ -94,7 +94,7 @@ def evaluate(
         keeper = Scorekeeper(place)
         play = _play_copies if isinstance(place, VectorEnv) else _play
         expected_reports = keeper.expects_reports
-        played = []
+        played: list[_Episode] = []
         for episode in play(agent, place, keeper, episodes, seed, max_steps):
             if keeper.expects_reports and not expected_reports and played:
                 # What came before the first report were only lives.

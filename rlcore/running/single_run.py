@@ -1,6 +1,7 @@
 """Training in one environment, and finding the way back into an interrupted episode."""
 
 from collections.abc import Callable, Sized
+from itertools import repeat
 from typing import Any
 
 from rlcore.agents.agent import BuiltInAgent
@@ -67,11 +68,14 @@ class SingleRun:
         obs, mask, total, done = self._obs, self._mask, self._total, history.steps
         lowest, highest, still = seen.lowest, seen.highest, not seen.moved
         began, resumable, in_agent = done - self._length, self._resumable, False
+        begin = self._begin if resumable else self._reset
         self._obs = None  # as callbacks between episodes find it
         try:
-            while done < steps and not signals:
+            for _ in repeat(None, steps - done):
+                if signals:
+                    break
                 if obs is None:
-                    obs, mask = self._begin()
+                    obs, mask = begin()
                 in_agent = True
                 action = act(obs) if mask is None else act(obs, mask=mask)
                 in_agent = False
@@ -90,9 +94,9 @@ class SingleRun:
                     observe(*transition, mask=mask, next_mask=next_mask)
                     mask = next_mask
                 done += 1
-                if reward != 0:
-                    if type(reward) is not int and type(reward) is not float:
-                        reward = reward_value(reward)
+                if type(reward) is not int:
+                    reward = float(reward) if isinstance(reward, float) else reward_value(reward)
+                if reward:
                     total += reward
                     if not lowest <= reward <= highest:
                         lowest, highest = min(lowest, reward), max(highest, reward)
@@ -125,7 +129,7 @@ class SingleRun:
             history.steps, self.agent_is_whole = done, not in_agent
 
     def _begin(self) -> tuple[Any, Any]:
-        if self._resumable and self._start is None:
+        if self._start is None:
             self._start = self._mark()
         return self._reset()
 

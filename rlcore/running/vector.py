@@ -115,7 +115,7 @@ class Copies:
         self.release()
         obs, actions, masks = self._acted
         ended, mode = np.logical_or(terminated, truncated), self._mode
-        any_ended = ended.any()
+        any_ended = np.count_nonzero(ended)  # sooner than any
         next_obs = snapshot(next_obs)
         next_masks = self._finder.given(next_obs, info)
         asks = next_masks is None and self._finder.has_method

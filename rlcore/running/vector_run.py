@@ -61,14 +61,15 @@ class VectorRun:
         agent.observe(copies, obs, reward, terminated, truncated, info)
         history.steps += len(copies)
         self.agent_is_whole = True
-        rewards = reward.tolist()
-        experience.lowest = min(experience.lowest, *rewards)
-        experience.highest = max(experience.highest, *rewards)
+        rewards = sorted(reward.tolist())
+        if rewards[0] < experience.lowest or rewards[-1] > experience.highest:
+            experience.lowest = min(experience.lowest, rewards[0])
+            experience.highest = max(experience.highest, rewards[-1])
         if before is not None:
             self._compare(before, obs, copies[~ended[copies]])
         self._latest = agent.reset_ended(obs, info, ended)
         finished += self._scores.settle(agent.live)
-        return finished[: int(min(episodes_left, len(finished)))]
+        return finished[: int(episodes_left)] if len(finished) > episodes_left else finished
 
     def _each(self, obs: Any) -> list[Any]:
         return list(iterate(self._env.observation_space, snapshot(obs)))

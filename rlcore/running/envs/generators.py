@@ -37,7 +37,7 @@ def check_generator_state(state: Any) -> None:
     kinds = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}
     try:
         if isinstance(state, dict):
-            kinds[state["bit_generator"]]().state = state  # type: ignore[abstract]
+            kinds[state["bit_generator"]]().state = state
         else:
             np.random.RandomState().set_state(state)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:

@@ -20,7 +20,7 @@ from rlcore.running.envs.stage import FILMING
 from rlcore.support import checks
 
 _HARMLESS = ("OrderEnforcing", "PassiveEnvChecker", "_LastStep", *FILMING)
-_CONSTANTS = int | float | str | bytes | tuple | np.generic | np.ndarray
+_CONSTANTS = (int, float, str, bytes, tuple, np.generic, np.ndarray)
 _RESTLESS = gym.Env | np.random.Generator | np.random.RandomState | random.Random
 _LONGEST_TEXT, _DEEPEST = 80, 12
 

@@ -40,7 +40,7 @@ class Scorekeeper:
 
     def final(self, report: Any, total: float, length: int) -> float | None:
         """Return the score at a signalled end, or None if only `goes_on` can tell it is one."""
-        if not (isinstance(report, Mapping) and "r" in report):
+        if report is None or not isinstance(report, Mapping) or "r" not in report:
             return None if self.expects_reports else total
         self.expects_reports = True
         # A partial reset makes Gymnasium's vector recorder forget the other copies' steps.
@@ -76,11 +76,17 @@ class VectorScores:
         self, copies: Array, reward: Array, ended: Array, truncated: Array, info: dict[str, Any]
     ) -> list[Finished]:
         """Count a step of some copies, and return the episodes that it certainly ends."""
-        rows = slice(None) if len(copies) == len(self.lengths) else copies
-        self._totals[rows] += reward[rows]
-        self.lengths[rows] += 1
+        if len(copies) == len(self.lengths):
+            self._totals += reward
+            self.lengths += 1
+        else:
+            self._totals[copies] += reward[copies]
+            self.lengths[copies] += 1
+        ends = copies[ended[copies]].tolist()
+        if not (self._keeper.expects_reports or REPORT in info or "final_info" in info):
+            return [self._finish(copy, self._totals.item(copy)) for copy in ends]
         finished = []
-        for copy in copies[ended[rows]].tolist():
+        for copy in ends:
             report = _report(info, copy) or _report(info.get("final_info", {}), copy)
             score = self._keeper.final(report, self._totals.item(copy), self.lengths.item(copy))
             if score is None:
@@ -92,7 +98,7 @@ class VectorScores:
     def settle(self, live: Array) -> list[Finished]:
         """Return the episodes that ended without a report, once their copies have been reset."""
         finished = []
-        for copy in [copy for copy in self._in_doubt if copy in live]:
+        for copy in filter(live.__contains__, tuple(self._in_doubt)):
             score, truncated = self._in_doubt.pop(copy)
             if not self._keeper.goes_on(self.lengths.item(copy), truncated, copy):
                 finished.append(self._finish(copy, score))
@@ -114,6 +120,6 @@ class VectorScores:
 
 def _report(info: dict[str, Any], copy: int) -> dict[str, Any] | None:
     reports, present = info.get(REPORT), info.get(f"_{REPORT}")
-    if not isinstance(reports, Mapping) or (present is not None and not present[copy]):
+    if not isinstance(reports, dict) or (present is not None and not present[copy]):
         return None
     return {key: reports[key][copy] for key in ("r", "l") if key in reports}

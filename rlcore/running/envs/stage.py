@@ -1,9 +1,9 @@
 """A place to evaluate in that leaves training as it was, even in the training environment."""
 
 import copy
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
@@ -29,7 +29,11 @@ class _Training(NamedTuple):
     is_between_episodes: Callable[[], bool]
 
 
-_trainings: ContextVar[tuple[_Training, ...]] = ContextVar("trainings", default=())
+class _Thread(threading.local):  # a ContextVar, once set, would slow every call of NumPy
+    trainings: tuple[_Training, ...] = ()
+
+
+_here = _Thread()
 
 
 @contextmanager
@@ -37,22 +41,23 @@ def training_in(
     env: Env | Envs, is_between_episodes: Callable[[], bool] = lambda: True
 ) -> Iterator[None]:
     """Let evaluations inside this block know where the agent is being trained."""
-    token = _trainings.set((_Training(env, is_between_episodes), *_trainings.get()))
+    outer = _here.trainings
+    _here.trainings = (_Training(env, is_between_episodes), *outer)
     try:
         yield
     finally:
-        _trainings.reset(token)
+        _here.trainings = outer
 
 
 def training_statistics() -> State:
     """Return the statistics by which the agent in training sees its world."""
-    trainings = _trainings.get()
+    trainings = _here.trainings
     return Statistics(trainings[0].env).state_dict() if trainings else {}
 
 
 def _training_in(env: Env | Envs) -> _Training | None:
     bare = layers(env)[-1]
-    return next((t for t in _trainings.get() if any(bare is x for x in local_layers(t.env))), None)
+    return next((t for t in _here.trainings if any(bare is x for x in local_layers(t.env))), None)
 
 
 def refuse_if_training(env: Envs) -> None:
@@ -123,7 +128,7 @@ def _copy(chain: list[Any]) -> Any:
         if isinstance(layer, EzPickle):  # is built anew, without what was set since
             plain = {k: v for k, v in vars(layer).items() if isinstance(v, int | float | str)}
             vars(double).update(plain, spec=layer.spec)  # type: ignore[attr-defined]
-    for attributes in map(vars, layers(double)):
+    for attributes in (layer.__dict__ for layer in layers(double)):
         functions = {k: v for k, v in attributes.items() if isinstance(v, FunctionType)}
         attributes.update({name: _redirected(f, memo) for name, f in functions.items()})
     return double
