@@ -55,7 +55,10 @@ def check_identity(saved: State, present: State) -> None:
         checks.same(saved["wrapper_arguments"][name], present["wrapper_arguments"][name], name)
     ((python, code),) = present["code"].items()
     if saved["code"].get(python, code) != code:  # another Python compiles it differently
-        raise ValueError("a function among the arguments of env or its wrappers has changed")
+        raise ValueError(
+            "a function among the arguments of env or its wrappers has changed. To go on all the "
+            "same, load the agent from this file and train it with another checkpoint"
+        )
 
 
 def _digest(data: str | bytes) -> str:
