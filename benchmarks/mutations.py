@@ -14,6 +14,7 @@ TABLE_KERNELS, REPLAY, STEP = (
     "replay/kernels.py",
     "agents/deep/fused/step.py",
 )
+TARGETS = "agents/deep/targets.py"
 
 # What is broken, in which file, the right text, the wrong text, and the tests that must notice.
 MUTATIONS = [
@@ -53,7 +54,7 @@ MUTATIONS = [
         "discretizers",
     ),
     ("ties", "exploration.py", "tied[int(random() * len(tied))]", "tied[0]", "contract -k ties"),
-    ("the fused mask", STEP, "forbidden[slot, NEXT,", "forbidden[slot, NOW,", "dqn -k rules"),
+    ("the fused mask", STEP, "sheet.allowed[NEXT]", "sheet.allowed[NOW]", "learners -k joint"),
     (
         "dueling",
         RULES,
@@ -63,8 +64,8 @@ MUTATIONS = [
     ),
     ("the projection", RULES, "(atoms[1:] - atoms[:-1])", "(atoms[1] - atoms[0])", "rules"),
     ("the quantiles' sides", RULES, "where(errors < 0", "where(errors > 0", "rules"),
-    ("fused double Q", STEP, "ONLINE if double else TARGET", "TARGET", "dqn -k rules"),
-    ("fused weights", STEP, "weight * inner / count", "inner / count", "dqn -k agree"),
+    ("the chooser", TARGETS, "passes.next_online)", "passes.next_target)", "learners -k joint"),
+    ("importance", TARGETS, " * steps.weight[..., None, None]", "", "learners -k joint"),
     ("the sum tree", "replay/priorities.py", "rest -= left * goes_right", "rest -= 0", "replay"),
     ("live frames", "replay/frames.py", "alive[stored.astype(np.int32)] = True", "pass", "pixels"),
 ]

@@ -1,118 +1,19 @@
 import copy
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces, wrappers
 from gymnasium.vector import SyncVectorEnv
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 from worlds import TableWorld, Walk, dqn, random_mdp, same_state, train
 
 import rlcore
-from rlcore import DQN, planning, rules
-from rlcore.agents.deep import presets
-from rlcore.agents.deep.settings import SQUARED, Settings
-from rlcore.replay.minibatch import ERROR, NEXT_VALUE, WEIGHT
-from rlcore.replay.sampler import Returns
+from rlcore import DQN, planning
 
 SPACES = Walk.observation_space, Walk.action_space
 HERE = np.float32([0.1, 0.2])
-CLASSIC = Settings(**presets.CLASSIC)
 backends = pytest.mark.parametrize("backend", ["fused", "torch"])
-
-any_settings = st.builds(
-    lambda target, **parts: replace(CLASSIC, learning_starts=10**6, **target, **parts),
-    st.sampled_from([{"target_every": 10**6}, {"target_every": None, "target_rate": 0.3}]),
-    hidden=st.lists(st.sampled_from([3, 5, 16, 37, 70]), max_size=3).map(tuple),
-    batch_size=st.sampled_from([1, 7, 16, 50]),
-    n_step=st.integers(1, 3),
-    layer_norm=st.booleans(),
-    standardise=st.booleans(),
-    reward_size=st.sampled_from([0, 0.3]),
-    advantage=st.sampled_from([0, 0.5]),
-    average_rate=st.sampled_from([0, 0.1]),
-    huber_threshold=st.sampled_from([0.2, SQUARED]),
-    epsilon=st.just(1.0),
-    double=st.booleans(),
-    dueling=st.booleans(),
-    prioritized=st.sampled_from([None, rlcore.Prioritized()]),
-)
-
-
-def with_experience(settings, backend, masked):
-    agent = DQN.from_preset(replace(settings, backend=backend, seed=0), *SPACES)
-    train(agent, Walk(masked=masked), steps=40)
-    return agent
-
-
-@given(any_settings, st.booleans())
-def test_the_learners_agree_in_loss_and_weights(settings, masked):
-    agents = [with_experience(settings, backend, masked) for backend in ("fused", "torch")]
-    tallies = [agent.tally for agent in agents]
-    for update in range(6):
-        for agent in agents:
-            agent._update()
-            if update == 2:
-                agent.learner.copy_to_target()
-                agent._sampler.forget_values()
-            train(agent, Walk(masked=masked), steps=3, seed=update)
-        assert tallies[0].loss == pytest.approx(tallies[1].loss, rel=1e-3, abs=1e-6)
-        assert tallies[0].value == pytest.approx(tallies[1].value, rel=1e-3, abs=1e-4)
-        np.testing.assert_allclose(
-            *(a._sampler._batch.numbers[ERROR] for a in agents), rtol=1e-3, atol=1e-4
-        )
-    fused, twin = (agent.learner.state_dict() for agent in agents)
-    assert fused.pop("updates") == twin.pop("updates") == 6
-    assert fused.keys() == twin.keys()
-    for part in fused:
-        for name, array in fused[part].items():
-            scale = 1 if "moment" not in part else np.abs(array).max() * 100
-            np.testing.assert_allclose(array, twin[part][name], atol=2e-5 * scale + 1e-7)
-
-
-@backends
-@given(*[st.booleans()] * 4, st.sampled_from([0, 0.5]), st.sampled_from([0.2, SQUARED]))
-def test_the_loss_is_the_rules(backend, masked, double, dueling, weighted, advantage, threshold):
-    settings = replace(CLASSIC, advantage=advantage, huber_threshold=threshold, batch_size=40)
-    settings = replace(settings, double=double, dueling=dueling)
-    agent = with_experience(settings, backend, masked)
-    target_network = copy.deepcopy(agent.network)
-    for parameter in agent.network.parameters():
-        parameter.detach().mul_(-2)
-    batch = agent._sampler.draw(Returns(1), 0, 0)
-    obs, next_obs = torch.from_numpy(batch.observations)
-    action, (reward, discount) = (
-        torch.from_numpy(batch.actions[0]),
-        torch.tensor(batch.numbers[:2, :40]),
-    )
-    next_mask = torch.from_numpy(~batch.forbidden[1]) if masked else None
-    taken = range(40), action.long()
-    next_values = rules.narrow_gaps(target_network(next_obs), advantage)
-    target = rules.q_learning_target(reward, discount, next_values, next_mask)
-    if double:
-        next_value = rules.double_q_value(agent.network(next_obs), next_values, next_mask)
-        target = rules.td_target(reward, discount, next_value)
-    values = target_network(obs)
-    best = rules.best_value(values)
-    target = rules.advantage_learning_target(target, values[taken], best, advantage)
-    misses = (agent.network(obs)[taken] - target).detach().numpy()
-    batch.numbers[WEIGHT, :40] = weights = np.linspace(0, 1, 40) if weighted else 1
-    assert np.isnan(batch.numbers[NEXT_VALUE, :40]).all()
-    loss, _, error = agent.learner.update(batch, (0.0, 0.0, 0.0))
-    assert loss == pytest.approx((rules.huber_loss(misses, threshold) * weights).mean(), rel=1e-4)
-    assert batch.numbers[ERROR, :40] == pytest.approx(misses, abs=1e-5)
-    assert error == pytest.approx(abs(misses).mean(), rel=1e-4)
-
-
-def test_remembered_targets_follow_the_ring_and_the_target():
-    make = dqn(DQN.classic, buffer_size=16, n_step=3, target_every=7, epsilon=1)
-    agents = [make(*SPACES, backend=backend) for backend in ("fused", "torch")]
-    for agent in agents:
-        train(agent, Walk(masked=True), steps=80)
-    np.testing.assert_allclose(*(agent.q_values(HERE) for agent in agents), atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2])

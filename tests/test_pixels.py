@@ -62,6 +62,9 @@ def stacked():
         (pixels(20, 7, 7), 20),
         (pixels(5, 300, 1), 1),
         (pixels(1, 64, 64, dtype=np.float32), 1),
+        (spaces.Box(0, 1, (6, 7, 2), np.int8), 2),
+        (spaces.Box(-6, 6, (8, 8), int), 1),
+        (spaces.MultiBinary((3, 9, 9)), 3),
     ],
 )
 def test_an_image_gets_a_network_that_fits(space, channels):
@@ -74,13 +77,24 @@ def test_an_image_gets_a_network_that_fits(space, channels):
     np.testing.assert_allclose(agent.q_values(obs), expected, atol=1e-5)
 
 
-def test_what_is_no_image_and_the_fused_backend_get_a_multilayer_network():
-    for space in (pixels(128), pixels(4, 128), pixels(3, 3, 2), pixels(8, 8, 3, dtype=np.float32)):
-        assert DQN(space, TWO).backend == "fused"
-    agents = [dqn(backend="fused")(space, TWO) for space in (pixels(9, 8), pixels(72))]
-    for agent, env in zip(agents, (Static(), wrappers.FlattenObservation(Static())), strict=True):
-        train(agent, env, steps=60)
-    assert same_state(*(agent.learner.state_dict() for agent in agents))
+def test_what_is_no_image_or_board_gets_a_multilayer_network():
+    counts = spaces.Box(0, 100, (6, 7), int)
+    for space in (
+        pixels(128),
+        pixels(4, 128),
+        pixels(3, 3, 2),
+        pixels(8, 8, 3, dtype=np.float32),
+        counts,
+    ):
+        assert not convolutions(DQN(space, TWO, buffer_size=9))
+
+
+def test_only_large_images_are_left_to_torch():
+    def backend(*shape, **keywords):
+        return DQN(pixels(*shape), TWO, buffer_size=9, hidden=(4,), **keywords).backend
+
+    assert [backend(10, 10, 4), backend(4, 84, 84)] == ["fused", "torch"]
+    assert backend(4, 84, 84, backend="fused") == backend(4, 84, 84, threads=2) == "fused"
 
 
 def test_channels_first_and_last_learn_the_same():

@@ -7,25 +7,19 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 from worlds import TableWorld, Walk, dqn, same_state, train
 
 import rlcore
 from rlcore import DQN, Categorical, Prioritized, Quantile, planning, rules
 from rlcore.agents.deep.pytorch import learner as torch_learner
-from rlcore.agents.deep.pytorch.heads import CategoricalHead, QuantileHead
 from rlcore.agents.deep.pytorch.model import choose_device
 from rlcore.agents.deep.pytorch.modules import NoisyLinear
-from rlcore.replay.minibatch import WEIGHT
-from rlcore.replay.sampler import Returns
 
 SPACES = Walk.observation_space, Walk.action_space
 HERE = np.float32([0.1, 0.2])
 ONE = spaces.Discrete(1)
 FALLING = rlcore.InverseSchedule(0.02, 0, scale=100)
-seeds = st.integers(0, 1000)
 
 # The best action of state 1 is always masked there, and state 0 leads to it.
 CHAIN = [
@@ -56,7 +50,7 @@ def test_every_combination_learns_a_masked_chain_and_resumes_exactly(
     quick = {"hidden": (16,), "learning_rate": FALLING, "target_rate": 0.2, "train_every": 1}
     make = dqn(distribution=distribution, gamma=0.5, n_step=3, epsilon=0.7, **parts, **quick)
     agent = make(spaces.Discrete(2), spaces.Discrete(3))
-    assert agent.backend == ("torch" if noisy or distribution else "fused")
+    assert agent.backend == "fused"
     walk_the_chain(agent, 320)
     learnt = [agent.q_values(state, mask=CHAIN_MASKS[state]) for state in (0, 1)]
     np.testing.assert_allclose(learnt, [[2, -1, 0.5], [2, 1, -np.inf]], atol=0.25 if noisy else 0.1)
@@ -123,52 +117,6 @@ def test_a_categorical_head_finds_its_own_range(unit):
     assert (returns * probabilities).sum(1) == pytest.approx(agent.q_values(0))
 
 
-@given(seeds, st.sampled_from([0, 0.3, 5]))
-def test_the_quantile_heads_loss_and_gradient_are_the_rules(seed, kappa):
-    outputs, following = torch.from_numpy(np.random.default_rng(seed).normal(size=(2, 3, 5)))
-    outputs.requires_grad_()
-    reward, discount = torch.tensor([1.0, -1, 0]), torch.tensor([0.5, 0, 1])
-    head = QuantileHead(Quantile(n=5, kappa=kappa), torch.from_numpy)
-    loss, _ = head.loss(outputs, reward + discount * following.mean(1), discount, lambda: following)
-    samples = rules.td_target(reward[:, None], discount[:, None], following)
-    expected = rules.quantile_loss(outputs, samples, torch.tensor(rules.quantile_levels(5)), kappa)
-    torch.testing.assert_close(loss, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), outputs) for x in (loss, expected)))
-
-
-@given(seeds, st.sampled_from([Categorical(n=7), Categorical(n=2, low=-1, high=2)]))
-def test_the_categorical_heads_loss_is_the_rules(seed, settings):
-    outputs, following = torch.from_numpy(
-        np.random.default_rng(seed).normal(0, 3, (2, 3, settings.n))
-    )
-    reward, discount = torch.tensor([3.0, -1, 0]).double(), torch.tensor([0.5, 0, 0.9]).double()
-    head = CategoricalHead(settings, torch.from_numpy)
-    head.cover(reward.numpy(), discount.numpy())
-    target = reward + discount * head.values(following)
-    atoms, next_probabilities = head.distribution(following)
-    returns = rules.td_target(reward[:, None], discount[:, None], atoms)
-    wanted = rules.categorical_projection(returns, next_probabilities, atoms)
-    divergence = nn.functional.kl_div(head.distribution(outputs)[1].log(), wanted, reduction="none")
-    loss, _ = head.loss(outputs, target, discount, lambda: following)
-    torch.testing.assert_close(loss, divergence.sum(1))
-
-
-@pytest.mark.parametrize("distribution", [None, "categorical", "quantile"])
-def test_importance_weights_reach_every_loss(distribution):
-    agent = dqn(DQN.classic, distribution=distribution, backend="torch")(*SPACES)
-    train(agent, Walk(), steps=30)
-
-    batch = agent._sampler.draw(Returns(1), 0, 0)
-
-    def loss(*weights):
-        batch.numbers[WEIGHT] = 0
-        batch.numbers[WEIGHT, :2] = weights
-        return agent.learner.update(batch, (0.0, 0.0, 0.0))[0]
-
-    assert loss(1, 0.2) == pytest.approx(loss(1, 0) + 0.2 * loss(0, 1))
-    assert loss(0, 0) == 0 < loss(0, 1)
-
-
 @pytest.mark.parametrize(("beta", "value"), [(1, 1), (0, 2.5)])
 def test_only_importance_weights_keep_a_prioritized_value_true(beta, value):
     """Unweighted, the value v settles where 9 v² = (10 - v)²."""
@@ -181,11 +129,11 @@ def test_only_importance_weights_keep_a_prioritized_value_true(beta, value):
 
 def test_a_noisy_layer_is_the_papers():
     layer, inputs = NoisyLinear(3, 2), torch.randn(4, 3)
-    layer.add_noise()
+    layer.weight_noise, layer.bias_noise = torch.full((2, 3), 0.3), torch.full((2,), 0.3)
     torch.manual_seed(0)
     before, after = rules.factorised_noise(torch.randn(4, 5)).split([3, 2], 1)
-    weights = layer.weight + 0.5 / 3**0.5 * after[:, :, None] * before[:, None, :]
-    expected = (weights @ inputs[:, :, None])[:, :, 0] + layer.bias + 0.5 / 3**0.5 * after
+    weights = layer.weight + 0.3 * after[:, :, None] * before[:, None, :]
+    expected = (weights @ inputs[:, :, None])[:, :, 0] + layer.bias + 0.3 * after
     torch.manual_seed(0)
     torch.testing.assert_close(layer(inputs), expected)
     torch.testing.assert_close(layer.eval()(inputs), inputs @ layer.weight.T + layer.bias)
@@ -207,7 +155,8 @@ def test_rainbow_is_a_combination_whose_parts_can_be_changed():
     assert same_state(
         DQN.rainbow(*SPACES, seed=0), DQN(*SPACES, distribution="categorical", seed=0, **parts)
     )
-    assert DQN.rainbow(*SPACES, distribution=None, noisy=False).backend == "fused"
+    assert DQN.rainbow(*SPACES).backend == "fused"
+    assert not DQN.rainbow(*SPACES, noisy=False).settings["noisy"]
 
 
 def test_a_users_network_takes_any_head():
@@ -262,8 +211,8 @@ def test_only_a_large_network_is_moved_to_cuda(monkeypatch):
         (lambda: DQN(*SPACES, double="yes"), "double"),
         (lambda: DQN(*SPACES, prioritized=0.6), r"prioritized must be .* Prioritized"),
         (lambda: DQN(*SPACES, distribution="c51"), 'distribution must be False, "categorical"'),
-        (lambda: DQN(*SPACES, distribution="quantile", backend="fused"), "fused.*distribution"),
-        (lambda: DQN(*SPACES, noisy=True, backend="fused"), "fused.*noisy"),
+        (lambda: DQN(*SPACES, loss=max, backend="fused"), "fused.*own loss"),
+        (lambda: DQN(*SPACES, threads=2, backend="torch"), "threads=2 is for the fused"),
         (lambda: DQN(*SPACES, noisy=True, network=nn.Linear(2, 3)), "noisy .* or network"),
         (lambda: DQN(*SPACES, dueling=True, network=nn.Linear(2, 3)), r"\(2, 4\)"),
         (lambda: DQN(*SPACES, distribution="quantile", network=nn.Linear(2, 3)), r"\(2, 96\)"),

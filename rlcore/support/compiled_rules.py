@@ -13,7 +13,7 @@ from rlcore import rules
 __all__ = ["rules"]
 
 
-@register_jitable
+@register_jitable  # type: ignore[untyped-decorator]
 def _allows(mask: Any, action: int) -> Any:
     if mask is None:
         return True

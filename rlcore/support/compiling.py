@@ -22,16 +22,16 @@ _KERNEL_SOURCES = (
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 
-def compiled(function: Kernel) -> Kernel:
-    """Compile on first use and cache on disk.
+def compiled(function: Kernel, **options: bool) -> Kernel:
+    """Compile on first use, with any further `options` of Numba's, and cache on disk.
 
     Without `fastmath`: under it, freshly compiled and cached code round differently, and so a
     resumed run would drift from the original.
     """
     # Numba's cache misses a change to a callee or constant in another file, as in an upgrade.
     function.__qualname__ += f"_{source_digest(*_KERNEL_SOURCES)}"
-    kernel = numba.njit(error_model="numpy", no_cfunc_wrapper=True)(function)
+    kernel = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     with suppress(RuntimeError):  # neither the package's folder nor the user's cache is writable
         # As enable_caching does, which takes no other class.
-        kernel._cache = KernelCache(function)  # noqa: SLF001
+        kernel._cache = KernelCache(function)
     return cast(Kernel, kernel)

@@ -3,13 +3,17 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rlcore.protocol import Array
 from rlcore.spaces import ObservationCoder
-from rlcore.spaces.images import Image
+from rlcore.spaces.images import Image, as_board
 from rlcore.support.memory import allocating, count_text
+
+if TYPE_CHECKING:
+    from rlcore.agents.deep.settings import Settings
 
 Weights = dict[str, Array]
 """Arrays under the names that the network's `state_dict` has for them."""
@@ -19,6 +23,7 @@ Convolutions = tuple[tuple[int, int, int], ...]
 _ATARI: Convolutions = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015
 _MINATAR: Convolutions = ((16, 3, 1),)  # Young and Tian 2019
 _MOST_PLACES = 144
+_NOISE = 0.5  # Fortunato et al. 2018
 
 
 def is_large(image: Image) -> bool:
@@ -46,26 +51,42 @@ def fitted_layers(
         inputs = channels
 
 
-def dense_inputs(coder: ObservationCoder, plans: Sequence[Convolutions]) -> int:
-    """Return the number of features that reach the first dense layer."""
-    count = coder.feature_count
-    for image, plan in zip(coder.images, plans, strict=False):
-        *_, (shape, _, places) = fitted_layers(image, plan)
-        count += shape[0] * places - image.leaf.size
-    return count
+def pictures(coder: ObservationCoder) -> list[Image]:
+    """Return what gets convolutions: the images, and then the boards."""
+    return [*coder.images, *filter(None, map(as_board, coder.leaves, coder.columns))]
 
 
-def uniform_weights(shape: Sequence[int], bound: float, generator: np.random.Generator) -> Array:
-    """Draw weights between ±bound."""
+def convolved(
+    coder: ObservationCoder, plans: Sequence[Convolutions]
+) -> list[tuple[Image, Convolutions]]:
+    """Return the pictures with their layers. A saved agent may have plans for fewer."""
+    return list(zip(pictures(coder), plans, strict=False))
+
+
+def convolution_name(part: int, layer: int) -> str:
+    """Return where the network has a layer for the observation's leaf with this number."""
+    return f"encoder.parts.{part}.conv{layer}"
+
+
+def _uniform(shape: Sequence[int], bound: float, generator: np.random.Generator) -> Array:
     weights: Array = (2 * generator.random(tuple(shape), np.float32) - 1) * np.float32(bound)
     return weights
 
 
 def initial_weights(
-    widths: tuple[int, ...], zero_output: bool, generator: np.random.Generator
+    settings: "Settings", coder: ObservationCoder, levels: int, generator: np.random.Generator
 ) -> Weights:
-    """Draw a multilayer network's weights from the distribution that `torch.nn.Linear` uses."""
-    count = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+    """Draw the weights from the distribution that torch's layers use."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    features = coder.feature_count
+    for image, plan in convolved(coder, settings.convolutions):
+        for number, (shape, _, places) in enumerate(fitted_layers(image, plan)):
+            shapes[convolution_name(coder.leaves.index(image.leaf), number)] = shape
+            outputs = shape[0] * places
+        features += outputs - image.leaf.size
+    widths = features, *(settings.hidden or ()), (levels + settings.dueling) * settings.atoms
+    dense = {f"linear{number}": pair[::-1] for number, pair in enumerate(pairwise(widths))}
+    count = sum(map(math.prod, (dense | shapes).values())) * (1 + settings.noisy)
     what = (
         f"A network with {count_text(widths[0])} inputs, hidden={widths[1:-1]} and "
         f"{count_text(widths[-1])} outputs"
@@ -73,8 +94,13 @@ def initial_weights(
     weights = {}
     copies = 8  # online, target, average, two moments, the gradient, and two while building
     with allocating(count * 4 * copies, what, "Shrink observation_space, action_space or hidden"):
-        for layer, (inputs, outputs) in enumerate(pairwise(widths)):
-            bound = 0 if zero_output and layer == len(widths) - 2 else 1 / math.sqrt(inputs)
-            for name, shape in (("weight", (outputs, inputs)), ("bias", (outputs,))):
-                weights[f"linear{layer}.{name}"] = uniform_weights(shape, bound, generator)
+        for layer, size in (dense | shapes).items():
+            spread = math.prod(size[1:]) ** -0.5
+            bound = 0 if settings.zero_output and layer == [*dense][-1] else spread
+            # With no bias, a normalised convolution is the same for an image of any brightness.
+            has_bias = layer in dense or not settings.layer_norm
+            for name, own in [("weight", size), ("bias", size[:1])][: 1 + has_bias]:
+                weights[f"{layer}.{name}"] = _uniform(own, bound, generator)
+                if settings.noisy and layer in dense:
+                    weights[f"{layer}.{name}_noise"] = np.full(own, _NOISE * spread, np.float32)
     return weights

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from threading import RLock
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from gymnasium import Space
@@ -26,8 +26,6 @@ from rlcore.support import checks
 
 if TYPE_CHECKING:
     import torch
-
-    from rlcore.agents.deep.pytorch.learner import TorchLearner
 
 _AVERAGE_WARM_UP = 10
 _NOTHING_SEEN: tuple[int, Array, Array] = -1, np.empty(0), np.empty(0)
@@ -80,21 +78,14 @@ class DQN(BuiltInAgent):
 
     def build(self) -> None:
         settings, reader = self.resolved, self.reader
-        self._backend = choose_backend(settings.backend, settings.device, settings)
+        coder, levels = reader.observations, (reader.actions.n,)
+        self._backend = choose_backend(settings, coder, levels)
         generator = np.random.default_rng(settings.seed)
         self._ring = Ring(reader, settings.buffer_size, "buffer_size", generator)
         self._sampler = Sampler(self._ring, settings.prioritized, np.float32)
         self._sampler.resize(settings.batch_size)
         self.scaling = Scaling(settings, reader.observations)
-        self.learner = make_learner(
-            self._backend,
-            settings.device,
-            settings,
-            reader,
-            self.scaling,
-            settings.network,
-            generator,
-        )
+        self.learner = make_learner(self._backend, settings, coder, levels, self.scaling, generator)
         self._last_values = _NOTHING_SEEN
         self._lock = RLock()
         """Lets other threads ask questions while one trains."""
@@ -138,9 +129,8 @@ class DQN(BuiltInAgent):
             raise ValueError('this agent learns only means; build it with distribution="quantile"')
         rows = self.reader.situation(obs, None)[0][None]
         with self._lock:
-            parts = cast("TorchLearner", self.learner).distribution(rows, self.is_averaged)
+            returns, probabilities = self.learner.distribution(rows[0], self.is_averaged)
             means = self.as_returns(self.preferences(rows, True)[0].astype(np.float64))
-            returns, probabilities = (part[0].astype(np.float64) for part in parts)
             returns /= self.scaling.reward_scale
         narrowing = means - (returns * probabilities).sum(-1)
         return np.sort(returns) + narrowing[:, None], probabilities  # learnt quantiles may cross

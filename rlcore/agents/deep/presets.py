@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rlcore.agents.deep.architecture import is_large, plan_convolutions
+from rlcore.agents.deep.architecture import is_large, pictures, plan_convolutions
 from rlcore.agents.deep.heads.settings import Categorical
 from rlcore.agents.deep.settings import Settings, with_one_target
 from rlcore.replay.ring import bytes_per_row
@@ -52,7 +52,7 @@ _LARGE_IMAGES: dict[str, Any] = {
 def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> Settings:
     """Fill in the rest around the keywords given. Only those can conflict."""
     values = dict(CLASSIC) if preset == "classic" else {}
-    if (images := reader.observations.images) and stated.get("backend") != "fused":
+    if images := pictures(reader.observations):
         changes = _LARGE_IMAGES if any(map(is_large, images)) else _SMALL_IMAGES
         values |= {"hidden": changes["hidden"]} if preset == "classic" else changes
         values["convolutions"] = tuple(map(plan_convolutions, images))

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from rlcore.agents.deep.architecture import convolved
 from rlcore.agents.deep.settings import Settings
 from rlcore.protocol import Array, State
 from rlcore.spaces import ObservationCoder
@@ -22,8 +23,8 @@ class Scaling:
     def __init__(self, settings: Settings, coder: ObservationCoder) -> None:
         self._reward_size = settings.reward_size
         scaled = (coder.counts() == 0) & settings.standardise
-        if settings.convolutions:
-            scaled &= ~coder.in_images()
+        for image, _ in convolved(coder, settings.convolutions):
+            scaled[image.columns] = False
         self._columns = np.flatnonzero(scaled)
         self.table = np.zeros((4, coder.width))
         self.table[GAIN] = ~scaled

@@ -1,135 +1,109 @@
-"""The fused learner: owns the arrays that the kernels work on."""
+"""The fused learner: owns the weights that the kernels work on."""
 
-import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rlcore.agents.deep.architecture import Weights
-from rlcore.agents.deep.fused import step
-from rlcore.agents.deep.fused.network import WEIGHTS, plan_layers
-from rlcore.agents.deep.fused.optimiser import AVERAGE, GRADIENT, ONLINE, PARTS, TARGET
-from rlcore.agents.deep.fused.vectors import LANES
-from rlcore.agents.deep.learner import Rates, diverged
+from rlcore.agents.deep.fused.jobs import Questions, Updates
+from rlcore.agents.deep.fused.mirror import Mirror
+from rlcore.agents.deep.fused.optimiser import AVERAGE, GRADIENT, ONLINE, TARGET
+from rlcore.agents.deep.fused.plan import Plan
+from rlcore.agents.deep.fused.workspace import aligned_zeros, bytes_needed
+from rlcore.agents.deep.heads.layout import Layout
+from rlcore.agents.deep.learner import PARTS, Learner, Rates
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
-from rlcore.protocol import Array, State
+from rlcore.protocol import Array
 from rlcore.replay.minibatch import Minibatch
 from rlcore.spaces import ObservationCoder
-from rlcore.support import checks
-from rlcore.support.memory import allocating
+from rlcore.support.memory import allocating, require_memory
 
 if TYPE_CHECKING:
     import torch
 
-_CACHE_LINE = 64
 
-
-def _aligned_zeros(rows: int, columns: int) -> Array:
-    raw = np.zeros(rows * columns + _CACHE_LINE, np.float32)
-    skip = -raw.ctypes.data % _CACHE_LINE // raw.itemsize
-    return raw[skip : skip + rows * columns].reshape(rows, columns)
-
-
-class FusedLearner:
-    """Trains a multilayer network on the CPU, without torch."""
+class FusedLearner(Learner):
+    """Trains a built-in network on the CPU, without torch."""
 
     def __init__(
-        self, settings: Settings, coder: ObservationCoder, scaling: Scaling, weights: Weights
+        self,
+        settings: Settings,
+        layout: Layout,
+        coder: ObservationCoder,
+        scaling: Scaling,
+        weights: Weights,
     ) -> None:
-        self._settings = settings
-        self._scaling = scaling
-        self._shapes = {name: array.shape for name, array in weights.items()}
-        outputs = [len(bias) for bias in list(weights.values())[1::2]]
-        self._actions = outputs[-1] - settings.dueling
-        self._layers, self._panel_size = plan_layers((coder.feature_count, *outputs))
-        self._model = (
-            self._layers,
-            settings.layer_norm,
-            settings.dueling,
-            coder.one_hot_counts(),
-            scaling.table,
-        )
-        flat = np.concatenate([array.ravel() for array in weights.values()])
-        self._parameters = _aligned_zeros(GRADIENT + 1, -(-len(flat) // LANES) * LANES)
-        self._parameters[: AVERAGE + 1, : len(flat)] = flat
-        self._online, self._average = self._parameters[ONLINE], self._parameters[AVERAGE]
-        self._work = self._panels(settings.batch_size, "batch_size")
-        self._acting = self._panels(1, "hidden")
-        self.updates = 0
+        self._plan, self._scaling = Plan(settings, coder, weights), scaling
+        size = 4 * (GRADIENT + 1) * self._plan.parameters
+        with allocating(size, "The network", "Shrink observation_space, action_space or hidden"):
+            self._parameters = aligned_zeros(GRADIENT + 1, self._plan.parameters)
+        self._sets = dict(zip(PARTS, map(self._plan.views, self._parameters), strict=False))
+        for name, array in weights.items():
+            self._sets["online"][name][...] = array
+        self._parameters[[TARGET, AVERAGE]] = self._parameters[ONLINE]
+        self._mirror = Mirror(self._sets["online"], settings, coder, layout)
+        super().__init__(settings, layout)
 
-    def _panels(self, samples: int, argument: str) -> Array:
-        panels = -(-samples // LANES)
-        size = panels * self._panel_size * 4
-        with allocating(size, f"A batch of {samples:,}", f"Lower {argument}"):
-            return _aligned_zeros(panels, self._panel_size)
+    def adopt(self, settings: Settings) -> None:
+        size = bytes_needed(self._plan, settings.batch_size, settings.threads)
+        advice = "Lower batch_size, hidden or threads"
+        require_memory(size, f"A batch of {settings.batch_size:,}", advice)
+        super().adopt(settings)
 
-    def _views(self, part: int) -> Weights:
-        ends = np.cumsum([math.prod(shape) for shape in self._shapes.values()])
-        pieces = np.split(self._parameters[part, : ends[-1]], ends[:-1])
-        named = zip(self._shapes.items(), pieces, strict=True)
-        return {name: piece.reshape(shape) for (name, shape), piece in named}
+    def aim(self) -> None:
+        super().aim()
+        for job in ("_questions", "_updates"):
+            vars(self).pop(job, None)
 
     @cached_property
-    def network(self) -> "torch.nn.Module":
-        """A module whose parameters share their memory with the weights being trained."""
-        from rlcore.agents.deep.pytorch.modules import built_in_network
+    def _questions(self) -> Questions:
+        return Questions(self._plan, self._parameters, self.objective, self.settings)
 
-        return built_in_network(self._views(ONLINE), self._settings)
+    @cached_property
+    def _updates(self) -> Updates:
+        return Updates(self._plan, self._parameters, self.objective, self.settings)
+
+    @property
+    def network(self) -> "torch.nn.Module":
+        return self._mirror.module()
 
     def values(self, rows: Array, averaged: bool, noise: int | None = None) -> Array:
-        """See `Learner`."""
-        count = len(rows)
-        if count > len(self._acting) * LANES:
-            self._acting = self._panels(count, "the number of copies")
-        values = np.empty((count, self._actions), np.float32)
-        weights = self._average if averaged else self._online
-        step.compute_values(weights, *self._model, self._acting, rows, values)
-        return values
+        questions = self._questions
+        if len(rows) > questions.most:
+            return self.in_pieces(rows, averaged, noise, questions.most)
+        self._mirror.take_changes()
+        questions.ask(rows, self._scaling.table, averaged and self.is_averaging, noise)
+        return questions.values(len(rows))
+
+    def outputs(self, row: Array, averaged: bool) -> Array:
+        self._mirror.take_changes()
+        self._questions.ask(row[None], self._scaling.table, averaged and self.is_averaging, None)
+        return self._questions.first_outputs()
 
     def update(self, batch: Minibatch, rates: Rates) -> tuple[float, float, float]:
-        """See `Learner`."""
-        settings = self._settings
-        figures = step.update(
-            self._parameters,
-            *self._model,
-            self._work,
-            *batch,
-            settings.double,
-            settings.advantage,
-            settings.huber_threshold,
-            self.updates + 1,
-            *rates,
-        )
-        if not math.isfinite(figures[0]):
-            raise diverged()
+        self.cover(batch)
+        self._mirror.take_changes()
+        figures = self._updates.run(batch, self._scaling.table, rates, self.updates + 1)
+        self._mirror.show_changes()
         self.updates += 1
         return figures
 
-    def adopt(self, settings: Settings) -> None:
-        """See `Learner`."""
-        self._work, self._settings = self._panels(settings.batch_size, "batch_size"), settings
-
-    def scale_outputs(self, factor: float) -> None:
-        """See `Learner`."""
-        self._parameters[: AVERAGE + 1, self._layers[-1, WEIGHTS] :] *= factor
-
     def copy_to_target(self) -> None:
-        """See `Learner`."""
-        self._parameters[TARGET] = self._online
+        self._mirror.take_changes()
+        self._parameters[TARGET] = self._parameters[ONLINE]
 
-    def state_dict(self) -> State:
-        """See `Learner`."""
-        parts = {name: self._views(part) for part, name in enumerate(PARTS)}
-        if not self._settings.average_rate:
-            del parts["average"]
-        return {"updates": self.updates, **parts}
+    @contextmanager
+    def opened(self) -> Iterator[dict[str, Weights]]:
+        self._mirror.take_changes()
+        yield self._sets
+        self._mirror.show_changes()
 
-    def load_state_dict(self, state: State) -> None:
-        """See `Learner`."""
-        for part, views in self.state_dict().items():
-            if part != "updates":
-                for name, view in views.items():
-                    view[...] = checks.array(name, state[part][name], view.shape)
-        self.updates = checks.integer("updates", state["updates"], 0)
+    def own(self, array: Array) -> Any:
+        return array
+
+    def plain(self, array: Any) -> Array:
+        return np.array(array, order="C")

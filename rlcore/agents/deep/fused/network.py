@@ -1,133 +1,188 @@
-"""The forward and backward passes of a multilayer network, and where they keep their numbers."""
+"""One panel's way through the network, and back. See `plan.py`."""
 
-from itertools import pairwise
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from rlcore.agents.deep.fused.products import correlate, multiply
+from rlcore.agents.deep.fused.products import multiply, transpose
 from rlcore.agents.deep.fused.vectors import (
     LANES,
+    any_nonzero,
     fill,
-    four_sums,
+    inner,
     item,
     load,
     multiply_add,
     square_root,
     store,
+    total_of,
     where_positive,
 )
 from rlcore.agents.deep.learner import NORM_EPSILON
 from rlcore.protocol import Array
-from rlcore.support.compiling import compiled
 
-INPUTS, OUTPUTS, WEIGHTS, SOURCE, RESULT, DELTA, NORMAL = range(7)
+NOISE_SIZE = 2**14
 
 
-def plan_layers(widths: tuple[int, ...]) -> tuple[Array, int]:
-    """Return a table with a row for each layer, and the size of a panel.
+class Memory(NamedTuple):
+    """What a thread works on, with `at` as a `workspace.PLACES` record of its own."""
 
-    A row holds the layer's numbers of inputs and outputs; where its weights start among the
-    parameters (the biases follow); and where in a panel its input, its output, the output's
-    gradient and its normalised sums lie. A panel starts with the features.
+    parameters: Array
+    work: Array
+    table: Array
+    at: Any
+
+
+@inner
+def list_live(memory: Memory, base: int, lists: Any, count: int, result: int, span: Any) -> int:
+    """Copy two `lists`, of units and of offsets, but for units that are 0 in every sample.
+
+    ReLU leaves many such. Offsets outside `span` are left out too. Return how many are left.
     """
-    layers, weights, source, free = [], 0, 0, widths[0]
-    for inputs, outputs in pairwise(widths):
-        places = (source, free, free + outputs, free + 2 * outputs)
-        layers.append((inputs, outputs, weights, *(unit * LANES for unit in places)))
-        weights += (inputs + 1) * outputs
-        source, free = free, free + 3 * outputs + 1
-    # With an odd size, the same unit of different panels falls in different cache sets.
-    return np.array(layers), (free | 1) * LANES
+    table, live = memory.table, 0
+    for entry in range(count):
+        unit, offset = item(table, lists[0] + entry), item(table, lists[1] + entry)
+        store(table, result + live, unit)
+        store(table, result + memory.at.longest + live, offset)
+        is_wanted = (span[0] <= offset) & (offset < span[1])
+        live += is_wanted & any_nonzero(load(memory.work, base + unit))
+    return live
 
 
-@compiled
-def forward(weights: Array, layers: Array, normalise: bool, work: Array) -> None:
-    """Compute every layer's output in every panel, from the features at its start."""
-    live = np.empty(work.shape[1] // LANES, np.int64)
-    for layer in range(len(layers)):
-        inputs, outputs, start, source, result, _, normal = layers[layer]
-        bias = start + inputs * outputs
-        hidden = layer < len(layers) - 1
-        for panel in range(len(work)):
-            base = panel * work.shape[1]
-            out = base + result
-            multiply(weights, start, outputs, inputs, inputs, 1, work, base + source, out, live)
-            total = fill(0)
-            for unit in range(outputs):
-                sums = load(work, out + unit * LANES) + fill(item(weights, bias + unit))
-                total = total + sums
-                if hidden and not normalise:
-                    sums = where_positive(sums, sums)
-                store(work, out + unit * LANES, sums)
-            if hidden and normalise:
-                mean, spread = total / fill(outputs), fill(0)
-                for unit in range(outputs):
-                    centred = load(work, out + unit * LANES) - mean
-                    spread = multiply_add(centred, centred, spread)
-                gain = fill(1) / square_root(spread / fill(outputs) + fill(NORM_EPSILON))
-                store(work, base + normal + outputs * LANES, gain)
-                for unit in range(outputs):
-                    standard = (load(work, out + unit * LANES) - mean) * gain
-                    store(work, base + normal + unit * LANES, standard)
-                    store(work, out + unit * LANES, where_positive(standard, standard))
+@inner
+def _weigh(memory: Memory, layer: Any) -> None:
+    parameters, work, table, at = memory
+    base, units, rows = at.base, at.lists, at.lists + at.longest
+    weights = at.part + layer.weights
+    for place in range(layer.places):
+        lists = layer.sources + place * layer.terms, layer.rows + at.panel * layer.rows_step
+        live = list_live(memory, base, lists, layer.terms, units, (0, at.part_size))
+        result = base + layer.result + place * LANES
+        if at.count > 1:
+            left, right = (parameters, weights, at.counting, rows), (work, base, units)
+            target, sizes = (work, result, layer.units), (layer.outputs, live, LANES)
+        else:  # the lanes are better spent on the outputs
+            left, right = (work, base, at.counting, units), (parameters, weights, rows)
+            target, sizes = (work, at.extras + layer.turned, at.counting), (1, live, layer.width)
+        multiply(table, left, right, target, sizes, False)
+        for output in range(layer.outputs * (at.count == 1)):
+            total = fill(item(work, at.extras + layer.turned + output))
+            store(work, result + output * layer.places * LANES, total)
 
 
-@compiled
-def backward(weights: Array, layers: Array, normalise: bool, work: Array, gradient: Array) -> None:
-    """Turn the gradient of the last layer's output into that of the weights, after `forward`."""
-    panels, panel_size = work.shape
-    live = np.empty(panel_size // LANES, np.int64)
-    for layer in range(len(layers) - 1, -1, -1):
-        inputs, outputs, start, source, _, delta, _ = layers[layer]
-        correlate(work, delta, outputs, source, inputs, gradient, start, live)
-        for unit in range(outputs):
-            total = fill(0)
-            for panel in range(panels):
-                total = total + load(work, panel * panel_size + delta + unit * LANES)
-            gradient[start + inputs * outputs + unit] = four_sums(total, total, total, total)[0]
-        if layer == 0:
-            break
-        _, _, _, _, _, delta_below, normal_below = layers[layer - 1]
-        for panel in range(panels):
-            base = panel * panel_size
-            below, normal = base + delta_below, base + normal_below
-            multiply(weights, start, inputs, 1, outputs, inputs, work, base + delta, below, live)
-            total = slope = fill(0)
-            for at in range(0, inputs * LANES, LANES):
-                passed = where_positive(load(work, base + source + at), load(work, below + at))
-                store(work, below + at, passed)
-                if normalise:
-                    total = total + passed
-                    slope = multiply_add(passed, load(work, normal + at), slope)
-            if normalise:
-                total, slope = total / fill(inputs), slope / fill(inputs)
-                gain = load(work, normal + inputs * LANES)
-                for at in range(0, inputs * LANES, LANES):
-                    change = load(work, below + at) - total - load(work, normal + at) * slope
-                    store(work, below + at, change * gain)
+@inner
+def _noise(noise: Array, at: Any, unit: int) -> Any:
+    """Return a stretch of the table of noise, the same in both passes."""
+    mixed = (at.seed + unit) * 0x1E3779B97F4A7C15
+    mixed = (mixed ^ (mixed >> 29)) * 0x3F58476D1CE4E5B9
+    return load(noise, (mixed >> 32) % NOISE_SIZE)
 
 
-@compiled
-def combine_streams(layers: Array, work: Array) -> None:
-    """Turn a dueling head's advantages into values. Its last output is the state's value."""
-    actions = layers[-1, OUTPUTS] - 1
-    for panel in range(len(work)):
-        first, total = panel * work.shape[1] + layers[-1, RESULT], fill(0)
-        for at in range(first, first + actions * LANES, LANES):
-            total = total + load(work, at)
-        offset = load(work, first + actions * LANES) - total / fill(actions)
-        for at in range(first, first + actions * LANES, LANES):
-            store(work, at, load(work, at) + offset)
+@inner
+def _shake(memory: Memory, layer: Any, twin: Any, noise: Array) -> None:
+    _, work, table, at = memory
+    for term in range(layer.terms - 1):
+        source, shaken = item(table, layer.sources + term), item(table, twin.sources + term)
+        store(work, at.base + shaken, load(work, at.base + source) * _noise(noise, at, shaken))
+    _weigh(memory, twin)
+    for unit in range(0, layer.outputs * LANES, LANES):
+        own, plain = twin.result + unit, at.base + layer.result + unit
+        shaken = multiply_add(load(work, at.base + own), _noise(noise, at, own), load(work, plain))
+        store(work, plain, shaken)
 
 
-@compiled
-def split_streams(layers: Array, work: Array) -> None:
-    """Turn the gradient of the values into that of the outputs before `combine_streams`."""
-    actions = layers[-1, OUTPUTS] - 1
-    for panel in range(len(work)):
-        first, total = panel * work.shape[1] + layers[-1, DELTA], fill(0)
-        for at in range(first, first + actions * LANES, LANES):
-            total = total + load(work, at)
-        store(work, first + actions * LANES, total)
-        for at in range(first, first + actions * LANES, LANES):
-            store(work, at, load(work, at) - total / fill(actions))
+@inner
+def forward(memory: Memory, layers: Array, noise: Array | None) -> None:
+    """Compute every layer's output, from the features at the panel's start."""
+    work, at = memory.work, memory.at
+    for index in range(at.depth):
+        layer = layers[index]
+        _weigh(memory, layer)
+        if noise is not None and at.is_noisy and layer.twin:
+            _shake(memory, layer, layers[layer.twin], noise)
+        first, size = at.base + layer.result, layer.outputs * layer.places * LANES
+        if layer.normal >= 0:
+            normal, units = at.extras + layer.normal, fill(size // LANES)
+            mean = spread = fill(0)
+            for unit in range(0, size, LANES):
+                mean = mean + load(work, first + unit)
+            mean = mean / units
+            for unit in range(0, size, LANES):
+                centred = load(work, first + unit) - mean
+                spread = multiply_add(centred, centred, spread)
+            gain = fill(1) / square_root(spread / units + fill(NORM_EPSILON))
+            store(work, normal + size, gain)
+            for unit in range(0, size, LANES):
+                standard = (load(work, first + unit) - mean) * gain
+                store(work, normal + unit, standard)
+                store(work, first + unit, where_positive(standard, standard))
+        elif layer.is_hidden:
+            for unit in range(first, first + size, LANES):
+                store(work, unit, where_positive(load(work, unit), load(work, unit)))
+
+
+@inner
+def _pass_back(memory: Memory, layer: Any) -> None:
+    """Turn a layer's slopes for its gradient, and add their share to those of its inputs."""
+    parameters, work, table, at = memory
+    slopes, everywhere = at.base + at.values, (0, at.part_size)
+    inputs, outputs = at.lists, at.lists + 2 * at.longest
+    for place in range(layer.places):
+        own = slopes + layer.result + place * LANES
+        turned = (work, at.extras + layer.turned + place * LANES * layer.width, layer.width)
+        transpose((work, own, layer.places * LANES), turned, layer.outputs, layer.width, LANES)
+        if layer.passes_back:
+            lists = layer.sources + place * layer.terms, layer.rows + at.panel * layer.rows_step
+            rows = list_live(memory, at.base, lists, layer.terms, inputs, everywhere)
+            lists = layer.units, at.counting
+            terms = list_live(memory, own, lists, layer.outputs, outputs, everywhere)
+            left = (parameters, layer.weights, inputs + at.longest, outputs + at.longest)
+            right, result = (work, own, outputs), (work, slopes, inputs)
+            multiply(table, left, right, result, (rows, terms, LANES), True)
+
+
+@inner
+def _shake_back(memory: Memory, layer: Any, twin: Any, noise: Array) -> None:
+    _, work, table, at = memory
+    slopes = at.base + at.values
+    for unit in range(0, layer.outputs * LANES, LANES):
+        slope = load(work, slopes + layer.result + unit) * _noise(noise, at, twin.result + unit)
+        store(work, slopes + twin.result + unit, slope)
+    _pass_back(memory, twin)
+    for term in range((layer.terms - 1) * layer.passes_back):
+        plain, own = slopes + item(table, layer.sources + term), item(table, twin.sources + term)
+        slope = multiply_add(load(work, slopes + own), _noise(noise, at, own), load(work, plain))
+        store(work, plain, slope)
+
+
+@inner
+def backward(memory: Memory, layers: Array, noise: Array | None) -> float:
+    """Find every unit's slope from the last layer's, where the others start as 0.
+
+    Return a bound on the squares of the panel's gradient.
+    """
+    work, at = memory.work, memory.at
+    values = slopes = fill(0)
+    for index in range(at.depth - 1, -1, -1):
+        layer = layers[index]
+        first, size = at.base + layer.result, layer.outputs * layer.places * LANES
+        slope, normal = first + at.values, at.extras + layer.normal
+        mean = tilt = fill(0)
+        for unit in range(0, size, LANES):
+            passed = load(work, slope + unit)
+            if layer.is_hidden:
+                passed = where_positive(load(work, first + unit), passed)
+                store(work, slope + unit, passed)
+            slopes = multiply_add(passed, passed, slopes)
+            if layer.normal >= 0:
+                mean, tilt = mean + passed, multiply_add(passed, load(work, normal + unit), tilt)
+        if layer.normal >= 0:
+            units, gain = fill(size // LANES), load(work, normal + size)
+            mean, tilt = mean / units, tilt / units
+            for unit in range(0, size, LANES):
+                change = load(work, slope + unit) - mean - load(work, normal + unit) * tilt
+                store(work, slope + unit, change * gain)
+        _pass_back(memory, layer)
+        if noise is not None and layer.twin:
+            _shake_back(memory, layer, layers[layer.twin], noise)
+    for unit in range(at.base, at.base + at.values, LANES):
+        values = multiply_add(load(work, unit), load(work, unit), values)
+    return float(total_of(values)) * float(total_of(slopes))

@@ -1,130 +1,135 @@
-"""The matrix products, a register tile at a time.
+"""The one matrix product, a register tile at a time, and the transposition that it needs.
 
-Activations lie in *panels*: one row of `LANES` samples for each unit. Positions are flat offsets.
-A tile that would overhang the matrix repeats rows, so no size needs padding or a special case.
-Units that are 0 in every sample, as ReLU and one-hot inputs leave many, are skipped; `live` is
-scratch space for listing the others.
+An operand is an array, a start in it, and for each of its axes the place in `table` of a list of
+offsets. So the same code skips units that are 0, looks up rows, and slides over an image:
+
+    result[row, lane] = sum over the terms of left[row, term] * right[term, lane]
+
+The terms are always added in their order, so a sum has the same bits however it is tiled.
 """
 
-from rlcore.agents.deep.fused.vectors import (
-    HALF,
-    LANES,
-    any_nonzero,
-    fill,
-    fill_half,
-    four_sums,
-    item,
-    load,
-    load_half,
-    multiply_add,
-    scatter,
-    store,
-)
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from rlcore.agents.deep.fused import vectors
+from rlcore.agents.deep.fused.vectors import FLOAT, HALF, INDEX, LANES, address, inner, primitive
 from rlcore.protocol import Array
-from rlcore.support.compiling import compiled
 
-_CACHED_BYTES = 16_384  # half of a small first-level cache
+_ROWS = 8 if HALF == 16 else 6  # what the registers hold
+_TERMS = 128  # at a time, so that `right` stays in the first-level cache
 
 
-@compiled
+def _at_most(builder: Any, value: Any, limit: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", value, limit), value, limit)
+
+
+def _tile(height: int, width: int) -> Callable[..., Any]:
+    """Return the product for so many rows and lanes. Past the last row, it repeats that one."""
+
+    def tile(_: Any, table: Any, left: Any, right: Any, result: Any, span: Any, adds: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            lists = vectors.data_of(context, builder, table, arguments[0])
+            row, rows, term, terms, lane = cgutils.unpack_tuple(builder, arguments[4])
+
+            def operand(place: int) -> list[Any]:
+                array, start, *axes = cgutils.unpack_tuple(builder, arguments[place])
+                data = vectors.data_of(context, builder, signature.args[place][0], array)
+                return [builder.gep(data, [start]), *axes]
+
+            def moved(data: Any, axis: Any, position: Any) -> Any:
+                offset = builder.load(builder.gep(lists, [builder.add(axis, position)]))
+                return builder.gep(data, [offset])
+
+            (a, a_rows, a_terms), (b, b_terms), (c, c_rows) = map(operand, (1, 2, 3))
+            last = builder.sub(rows, INDEX(1))
+            own = [_at_most(builder, builder.add(row, INDEX(r)), last) for r in range(height)]
+            starts = [moved(a, a_rows, r) for r in own]
+            places = [address(builder, moved(c, c_rows, r), lane, width) for r in own]
+            sums = [cgutils.alloca_once(builder, ir.VectorType(FLOAT, width)) for _ in own]
+            for total in sums:
+                builder.store(ir.VectorType(FLOAT, width)(None), total)
+            with builder.if_then(arguments[5]):
+                for place, total in zip(places, sums, strict=True):
+                    builder.store(builder.load(place, align=4), total)
+            with cgutils.for_range(builder, terms, term) as loop:
+                source = address(builder, moved(b, b_terms, loop.index), lane, width)
+                vector = builder.load(source, align=4)
+                for start, total in zip(starts, sums, strict=True):
+                    factor = builder.load(moved(start, a_terms, loop.index))
+                    factors = vectors.splat(builder, factor, width), vector, builder.load(total)
+                    builder.store(vectors.call(builder, "fmuladd", *factors), total)
+            for place, total in zip(places, sums, strict=True):
+                builder.store(builder.load(total), place, align=4)
+
+        integers = types.UniTuple(types.intp, 5)
+        return types.void(table, left, right, result, integers, types.boolean), emit
+
+    return primitive(tile)
+
+
+_whole_tile, _half_tile, _row_tile = _tile(_ROWS, LANES), _tile(_ROWS, HALF), _tile(1, LANES)
+
+
+@inner
 def multiply(
-    weights: Array,
-    start: int,
-    rows: int,
-    row_step: int,
-    columns: int,
-    column_step: int,
-    work: Array,
-    source: int,
-    result: int,
-    live: Array,
+    table: Array, left: Any, right: Any, result: Any, sizes: tuple[int, int, int], adds: bool
 ) -> None:
-    """Write matrix × panel. Swapping the rows with the columns gives the transposed product."""
-    count = 0
-    for column in range(columns):
-        live[count] = column
-        count += any_nonzero(load(work, source + column * LANES))
-    last = rows - 1
-    r1, r2, r3, r4, r5 = min(1, last), min(2, last), min(3, last), min(4, last), min(5, last)
-    for tile in range(0, rows, 6):
-        first = min(tile, last - r5)
-        s0 = s1 = s2 = s3 = s4 = s5 = fill(0)
-        for i in range(count):
-            column = item(live, i)
-            samples = load(work, source + column * LANES)
-            at = start + first * row_step + column * column_step
-            s0 = multiply_add(fill(item(weights, at)), samples, s0)
-            s1 = multiply_add(fill(item(weights, at + r1 * row_step)), samples, s1)
-            s2 = multiply_add(fill(item(weights, at + r2 * row_step)), samples, s2)
-            s3 = multiply_add(fill(item(weights, at + r3 * row_step)), samples, s3)
-            s4 = multiply_add(fill(item(weights, at + r4 * row_step)), samples, s4)
-            s5 = multiply_add(fill(item(weights, at + r5 * row_step)), samples, s5)
-        at = result + first * LANES
-        store(work, at, s0)
-        store(work, at + r1 * LANES, s1)
-        store(work, at + r2 * LANES, s2)
-        store(work, at + r3 * LANES, s3)
-        store(work, at + r4 * LANES, s4)
-        store(work, at + r5 * LANES, s5)
+    """Write or add the product of `sizes` rows, terms and lanes. Lanes come in half vectors."""
+    rows, terms, lanes = sizes
+    for term in range(0, terms or 1, _TERMS):
+        end = term + _TERMS if term + _TERMS < terms else terms
+        for lane in range(0, lanes, LANES):
+            for row in range(0, rows, _ROWS):
+                span, goes_on = (row, rows, term, end, lane), adds | (term > 0)
+                if lane + HALF == lanes:
+                    _half_tile(table, left, right, result, span, goes_on)
+                elif row + 1 == rows:
+                    _row_tile(table, left, right, result, span, goes_on)
+                else:
+                    _whole_tile(table, left, right, result, span, goes_on)
 
 
-@compiled
-def _list_live(work: Array, first: int, units: int, live: Array, start: int) -> int:
-    end = start
-    for unit in range(units):
-        for panel in range(len(work)):
-            if any_nonzero(load(work, panel * work.shape[1] + first + unit * LANES)):
-                live[end] = unit
-                end += 1
-                break
-    return end
+@primitive
+def _transpose_square(_: Any, source: Any, result: Any, rows: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def lines(place: int, numbers: list[Any]) -> list[Any]:
+            array, start, step = cgutils.unpack_tuple(builder, arguments[place])
+            data = vectors.data_of(context, builder, signature.args[place][0], array)
+            starts = (builder.add(start, builder.mul(number, step)) for number in numbers)
+            return [address(builder, data, at, HALF) for at in starts]
+
+        def interleave(square: list[Any], _: int) -> list[Any]:
+            order = [lane // 2 + lane % 2 * HALF for lane in range(LANES)]
+            pairs = zip(square[: HALF // 2], square[HALF // 2 :], strict=True)
+            halves = order[:HALF], order[HALF:]
+            return [vectors.shuffle(builder, *pair, half) for pair in pairs for half in halves]
+
+        numbers, last = list(map(INDEX, range(HALF))), builder.sub(arguments[2], INDEX(1))
+        sources = lines(0, [_at_most(builder, number, last) for number in numbers])
+        square = [builder.load(line, align=4) for line in sources]
+        square = reduce(interleave, range(HALF.bit_length() - 1), square)
+        for line, place in zip(square, lines(1, numbers), strict=True):
+            builder.store(line, place, align=4)
+
+    return types.void(source, result, types.intp), emit
 
 
-@compiled
-def correlate(
-    work: Array,
-    left: int,
-    rows: int,
-    right: int,
-    columns: int,
-    result: Array,
-    start: int,
-    live: Array,
-) -> None:
-    """Write the matrix of each left unit times each right unit, summed over all samples."""
-    panels, panel_size = work.shape
-    rows_end = _list_live(work, left, rows, live, 0)
-    columns_end = _list_live(work, right, columns, live, rows_end)
-    if columns_end < rows + columns:
-        result[start : start + rows * columns] = 0
-    block = max(4, _CACHED_BYTES // (panels * LANES * 16) * 4)
-    for block_start in range(rows_end, columns_end, block):
-        for i in range(0, rows_end, 3):
-            r0, r1 = item(live, i), item(live, min(i + 1, rows_end - 1))
-            r2 = item(live, min(i + 2, rows_end - 1))
-            for j in range(block_start, min(block_start + block, columns_end), 4):
-                last = columns_end - 1
-                c0, c1 = item(live, j), item(live, min(j + 1, last))
-                c2, c3 = item(live, min(j + 2, last)), item(live, min(j + 3, last))
-                s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = s20 = s21 = s22 = s23 = fill_half(0)
-                for half in range(2 * panels):
-                    at = half // 2 * panel_size + half % 2 * HALF
-                    a0 = load_half(work, left + r0 * LANES + at)
-                    a1 = load_half(work, left + r1 * LANES + at)
-                    a2 = load_half(work, left + r2 * LANES + at)
-                    b = load_half(work, right + c0 * LANES + at)
-                    s00, s10 = multiply_add(a0, b, s00), multiply_add(a1, b, s10)
-                    s20 = multiply_add(a2, b, s20)
-                    b = load_half(work, right + c1 * LANES + at)
-                    s01, s11 = multiply_add(a0, b, s01), multiply_add(a1, b, s11)
-                    s21 = multiply_add(a2, b, s21)
-                    b = load_half(work, right + c2 * LANES + at)
-                    s02, s12 = multiply_add(a0, b, s02), multiply_add(a1, b, s12)
-                    s22 = multiply_add(a2, b, s22)
-                    b = load_half(work, right + c3 * LANES + at)
-                    s03, s13 = multiply_add(a0, b, s03), multiply_add(a1, b, s13)
-                    s23 = multiply_add(a2, b, s23)
-                places = (c0, c1, c2, c3)
-                scatter(result, start + r0 * columns, places, four_sums(s00, s01, s02, s03))
-                scatter(result, start + r1 * columns, places, four_sums(s10, s11, s12, s13))
-                scatter(result, start + r2 * columns, places, four_sums(s20, s21, s22, s23))
+@inner
+def transpose(source: Any, result: Any, rows: int, height: int, width: int) -> None:
+    """Transpose `rows` by `width` numbers, the last row repeated up to `height`.
+
+    An operand is an array, a start and the step between rows. Sizes come in half vectors.
+    """
+    for row in range(0, height, HALF):
+        first = row if row < rows else rows - 1
+        for column in range(0, width, HALF):
+            _transpose_square(
+                (source[0], source[1] + first * source[2] + column, source[2]),
+                (result[0], result[1] + column * result[2] + row, result[2]),
+                rows - first,
+            )

@@ -12,13 +12,17 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, models, overload, register_model
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model
+
+from rlcore.support.compiling import Kernel, compiled
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 HALF = 16 if "+avx512f" in _FEATURES else 8
 LANES = 2 * HALF
 """Samples that pass through the network together: two registers' worth."""
 
+INDEX, FLOAT = ir.IntType(64), ir.FloatType()
 _INT = ir.IntType(32)
 
 
@@ -31,127 +35,116 @@ class _Vector(types.Type):  # type: ignore[misc]
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: _Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.width))
+        super().__init__(manager, vector, ir.VectorType(FLOAT, vector.width))
 
 
-def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Kernel, **options: bool) -> Kernel:
+    """Compile a function that allocates nothing, and so need not count references to arrays."""
+    return compiled(function, _nrt=False, **options)
+
+
+def inner(function: Kernel) -> Kernel:
+    """Mark such a function that only kernels call."""
+    return cast(Kernel, register_jitable(error_model="numpy", _nrt=False)(function))
+
+
+def primitive(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a function from argument types to a signature and the emitter of its LLVM code."""
     return cast(Callable[..., Any], intrinsic(definition))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, width: int) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    element = builder.gep(array.data, [arguments[1]])
-    return builder.bitcast(element, ir.VectorType(ir.FloatType(), width).as_pointer())
+def data_of(context: Any, builder: Any, kind: Any, array: Any) -> Any:
+    """Emit the address of an array's first element."""
+    return context.make_array(kind)(context, builder, array).data
 
 
-def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+def address(builder: Any, data: Any, at: Any, width: int) -> Any:
+    """Emit the address of the vector that starts so many floats after `data`."""
+    return builder.bitcast(builder.gep(data, [at]), ir.VectorType(FLOAT, width).as_pointer())
+
+
+def shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    """Emit a choice of the lanes of two vectors."""
     return builder.shuffle_vector(first, second, ir.VectorType(_INT, len(order))(order))
 
 
-def _call(builder: Any, name: str, *vectors: Any) -> Any:
+def splat(builder: Any, value: Any, width: int) -> Any:
+    """Emit a vector with one float in every lane."""
+    empty = ir.VectorType(FLOAT, width)(ir.Undefined)
+    return shuffle(builder, builder.insert_element(empty, value, _INT(0)), empty, [0] * width)
+
+
+def call(builder: Any, name: str, *vectors: Any) -> Any:
+    """Emit one of LLVM's functions of vectors."""
     kind = vectors[0].type
-    signature = ir.FunctionType(kind, [kind] * len(vectors))
-    function = cgutils.get_or_insert_function(builder.module, signature, f"{name}.v{kind.count}f32")
-    return builder.call(function, vectors)
+    signature, name = ir.FunctionType(kind, [kind] * len(vectors)), f"llvm.{name}.v{kind.count}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), vectors)
 
 
 def _loader(width: int) -> Callable[..., Any]:
     def load(_: Any, array: Any, at: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return builder.load(_address(context, builder, signature, arguments, width), align=4)
+            data = data_of(context, builder, array, arguments[0])
+            return builder.load(address(builder, data, arguments[1], width), align=4)
 
         return _Vector(width)(array, types.intp), emit
 
-    return _intrinsic(load)
+    return primitive(load)
 
 
 def _filler(width: int) -> Callable[..., Any]:
     def fill(_: Any, value: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            empty = ir.VectorType(ir.FloatType(), width)(ir.Undefined)
-            first = builder.insert_element(empty, arguments[0], _INT(0))
-            return _shuffle(builder, first, empty, [0] * width)
+        return _Vector(width)(types.float32), lambda _, b, __, x: splat(b, x[0], width)
 
-        return _Vector(width)(types.float32), emit
-
-    return _intrinsic(fill)
+    return primitive(fill)
 
 
 load, load_half = _loader(LANES), _loader(HALF)
 fill, fill_half = _filler(LANES), _filler(HALF)
 
 
-@_intrinsic
+@primitive
 def item(_: Any, array: Any, at: Any) -> Any:
     """The element at a flat position, without the test for a negative index."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        return context.unpack_value(builder, array.dtype, builder.gep(data, [arguments[1]]))
+        data = data_of(context, builder, array, arguments[0])
+        return builder.load(builder.gep(data, [arguments[1]]))
 
     return array.dtype(array, types.intp), emit
 
 
-@_intrinsic
-def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
-    """Write a vector at a flat position."""
+@primitive
+def store(_: Any, array: Any, at: Any, value: Any) -> Any:
+    """Write a vector or one element at a flat position."""
+    kind = value if isinstance(value, _Vector) else array.dtype
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments, vector.width)
-        builder.store(arguments[2], address, align=4)
+        place = builder.gep(data_of(context, builder, array, arguments[0]), [arguments[1]])
+        builder.store(arguments[2], builder.bitcast(place, arguments[2].type.as_pointer()), align=4)
 
-    return types.void(array, types.intp, vector), emit
-
-
-@_intrinsic
-def scatter(_: Any, array: Any, start: Any, places: Any, values: Any) -> Any:
-    """Write a tuple of values at a tuple of positions after `start`."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        pairs = zip(*(cgutils.unpack_tuple(builder, part) for part in arguments[2:]), strict=True)
-        for place, value in pairs:
-            builder.store(value, builder.gep(data, [builder.add(arguments[1], place)]))
-
-    return types.void(array, types.intp, places, values), emit
+    return types.void(array, types.intp, kind), emit
 
 
-@_intrinsic
-def prefetch(_: Any, array: Any, at: Any) -> Any:
-    """Start fetching the element at a flat position into the cache."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments, 1)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for_reading, to_keep, as_data = _INT(0), _INT(3), _INT(1)
-        pointer = builder.bitcast(address, cgutils.voidptr_t)
-        builder.call(function, [pointer, for_reading, to_keep, as_data])
-
-    return types.void(array, types.intp), emit
-
-
-@_intrinsic
+@primitive
 def multiply_add(_: Any, first: Any, second: Any, total: Any) -> Any:
     """`first * second + total`, in one instruction where there is one."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(builder, "llvm.fmuladd", *arguments)
-
-    return total(first, second, total), emit
+    return total(first, second, total), lambda _, builder, __, x: call(builder, "fmuladd", *x)
 
 
-@_intrinsic
+@primitive
 def square_root(_: Any, vector: Any) -> Any:
     """The square root of each lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(builder, "llvm.sqrt", *arguments)
-
-    return vector(vector), emit
+    return vector(vector), lambda _, builder, __, x: call(builder, "sqrt", *x)
 
 
-@_intrinsic
+@primitive
+def magnitude(_: Any, vector: Any) -> Any:
+    """The absolute value of each lane."""
+    return vector(vector), lambda _, builder, __, x: call(builder, "fabs", *x)
+
+
+@primitive
 def where_positive(_: Any, test: Any, vector: Any) -> Any:
     """`vector`, with 0 where `test` is at most 0. A NaN in `test` lets its lane through."""
 
@@ -162,7 +155,7 @@ def where_positive(_: Any, test: Any, vector: Any) -> Any:
     return vector(test, vector), emit
 
 
-@_intrinsic
+@primitive
 def any_nonzero(_: Any, vector: Any) -> Any:
     """Whether some lane is not 0."""
 
@@ -174,46 +167,28 @@ def any_nonzero(_: Any, vector: Any) -> Any:
     return types.boolean(vector), emit
 
 
-@_intrinsic
-def four_sums(_: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
-    """The sum of the lanes of each of four vectors, sharing the shuffles."""
-    width = first.width
+@primitive
+def total_of(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def fold(left: Any, right: Any, picks: list[int], offset: int) -> Any:
-            # Shuffles that stay within groups of four lanes are the cheap ones.
-            order = [group + pick for group in range(0, width, 4) for pick in picks]
-            partner = [lane + offset for lane in order]
-            return builder.fadd(
-                _shuffle(builder, left, right, order), _shuffle(builder, left, right, partner)
-            )
-
-        low = fold(*arguments[:2], [0, width, 1, width + 1], 2)  # type: ignore[call-arg]
-        high = fold(*arguments[2:], [0, width, 1, width + 1], 2)  # type: ignore[call-arg]
-        sums = fold(low, high, [0, 1, width, width + 1], 2)
-        while (count := sums.type.count) > 4:
+        (sums,) = arguments
+        while (count := sums.type.count) > 1:
             halves = list(range(count // 2)), list(range(count // 2, count))
-            sums = builder.fadd(*(_shuffle(builder, sums, sums, half) for half in halves))
-        lanes = [builder.extract_element(sums, _INT(lane)) for lane in range(4)]
-        return context.make_tuple(builder, signature.return_type, lanes)
+            sums = builder.fadd(*(shuffle(builder, sums, sums, half) for half in halves))
+        return builder.extract_element(sums, _INT(0))
 
-    return types.UniTuple(types.float32, 4)(first, second, third, fourth), emit
+    return types.float32(vector), emit
 
 
 def _define_operator(operation: Callable[..., Any], instruction: str) -> None:
-    @_intrinsic
-    def apply(_: Any, first: Any, second: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return getattr(builder, instruction)(*arguments)
+    @infer_global(operation)
+    class _Typing(AbstractTemplate):  # type: ignore[misc]
+        def generic(self, arguments: Any, _: Any) -> Any:
+            first, second = arguments
+            return first(first, second) if isinstance(first, _Vector) and first == second else None
 
-        return first(first, second), emit
-
-    def choose(first, second):  # type: ignore[no-untyped-def]  # Numba compares the signatures
-        if isinstance(first, _Vector) and first == second:
-            return lambda first, second: apply(first, second)
-        return None
-
-    overload(operation)(choose)
+    lower_builtin(operation, _Vector, _Vector)(lambda _, b, __, x: getattr(b, instruction)(*x))
 
 
 _define_operator(operator.add, "fadd")

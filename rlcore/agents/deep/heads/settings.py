@@ -2,6 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from rlcore.agents.deep.heads.categorical import Atoms
+from rlcore.agents.deep.heads.head import HeadKeeper
+from rlcore.agents.deep.heads.plain import PlainHead
+from rlcore.agents.deep.heads.quantile import QuantileHead
+from rlcore.rules import quantile_levels
 from rlcore.support import checks
 
 
@@ -51,3 +58,13 @@ class Quantile:
 
 
 Distribution = Categorical | Quantile
+
+
+def keep_head(distribution: Distribution | None, huber_threshold: float) -> HeadKeeper:
+    """Return the keeper of the head that the settings name."""
+    match distribution:
+        case Categorical(n=n, low=low, high=high):
+            return Atoms(n, low, high)
+        case Quantile(n=n, kappa=kappa):
+            return HeadKeeper(QuantileHead(quantile_levels(n), np.full(n, 1 / n), kappa or None))
+    return HeadKeeper(PlainHead(huber_threshold))

@@ -3,153 +3,137 @@
 import copy
 import math
 import zlib
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlcore import rules
-from rlcore.agents.deep.learner import Rates, diverged
-from rlcore.agents.deep.pytorch.heads import DistributionHead, make_head
+from rlcore.agents.deep.heads.layout import Layout
+from rlcore.agents.deep.learner import PARTS, Learner, Rates, diverged
 from rlcore.agents.deep.pytorch.model import Model, tensors_of
 from rlcore.agents.deep.pytorch.optimiser import Adam
+from rlcore.agents.deep.pytorch.own_loss import OwnLoss
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
-from rlcore.protocol import Array, State
-from rlcore.replay.minibatch import DISCOUNT, ERROR, GAP, NEXT, NOW, REWARD, WEIGHT, Minibatch
-from rlcore.spaces.transitions import Reader
-from rlcore.support import checks
+from rlcore.agents.deep.targets import Passes, Steps, Verdict, with_arrays
+from rlcore.protocol import Array
+from rlcore.replay.minibatch import ERROR, GAP, NEXT, NEXT_VALUE, NOW, Minibatch
+from rlcore.spaces import ObservationCoder
 
 _READ_EVERY = 100  # updates between two looks at an accelerator's loss
+_MOST_ROWS, _MOST_NUMBERS = 4096, 2**22  # in the inputs or outputs of one question
 
 
-class TorchLearner:
+class TorchLearner(Learner):
     """See `Learner`."""
 
     def __init__(
         self,
         settings: Settings,
-        reader: Reader,
+        layout: Layout,
+        coder: ObservationCoder,
         scaling: Scaling,
         network: nn.Module,
-        device: Any,
         seed: int,
     ) -> None:
-        self._settings, self._scaling = settings, scaling
-        self.model = Model(network, settings, reader, scaling, device, seed)
-        self.head = make_head(settings, self.model.tensor)
-        self.network = network
-        self._target = copy.deepcopy(network)
-        self._average = copy.deepcopy(network) if settings.average_rate else None
+        self.model, self._network = Model(network, settings, layout, coder, scaling, seed), network
+        self._target = copy.deepcopy(network).eval()
+        self._average = copy.deepcopy(self._target) if settings.average_rate else None
         self._adam = Adam(network)
         modules = (m for m in (network, self._target, self._average) if m is not None)
         self._parameters = {id(module): list(module.parameters()) for module in modules}
-        self._queues = self.model.device.type != "cpu"
+        # Only CUDA's Adam is known to skip a step by itself. MPS's ignores `found_inf`.
+        self._queues = self.model.device.type in ("cuda", "meta")
         self._unread: list[Tensor] = []
         self._latest = 0.0, 0.0, 0.0
-        self.updates = 0
+        widest = max(coder.feature_count, layout.levels * settings.atoms)
+        self._most = min(_MOST_ROWS, _MOST_NUMBERS // widest + 1)
+        super().__init__(settings, layout)
+
+    def aim(self) -> None:
+        super().aim()
+        objective, loss = self.objective, self.settings.loss
+        if loss is not None:
+            objective = objective._replace(terms=(OwnLoss(loss), *objective.terms[1:]))
+        self.on_device = with_arrays(objective, self.own)
+        """The objective, with tensors."""
+
+    @property
+    def network(self) -> nn.Module:
+        return self._network
 
     def player(self, averaged: bool) -> nn.Module:
         """Return the module with the averaged weights, or with the latest."""
-        return self._average if averaged and self._average is not None else self.network
+        return self._average if averaged and self._average is not None else self._network
 
     def values(self, rows: Array, averaged: bool, noise: int | None = None) -> Array:
-        """See `Learner`."""
-        call = self.model.evaluate if noise is None else self.model.train
+        if len(rows) > self._most:
+            return self.in_pieces(rows, averaged, noise, self._most)
         with self.model.isolated(self.updates if noise is None else noise), torch.no_grad():
-            return _to_numpy(self.head.values(call(self.player(averaged), rows)))
+            outputs = self.model.call(self.player(averaged), rows, training=noise is not None)
+            return self.plain(self.on_device.head.values(outputs))
 
-    def distribution(self, rows: Array, averaged: bool) -> tuple[Array, ...]:
-        """Return the returns and their probabilities, each (rows, actions, atoms)."""
-        assert isinstance(self.head, DistributionHead)
+    def outputs(self, row: Array, averaged: bool) -> Array:
         with self.model.isolated(self.updates), torch.no_grad():
-            parts = self.head.distribution(self.model.evaluate(self.player(averaged), rows))
-        return np.broadcast_arrays(*map(_to_numpy, parts))
-
-    def adopt(self, settings: Settings) -> None:
-        """See `Learner`."""
-        self._settings = settings
+            return self.plain(self.model.call(self.player(averaged), row[None])[0])
 
     def update(self, batch: Minibatch, rates: Rates) -> tuple[float, float, float]:
-        """See `Learner`."""
         learning_rate, target_rate, average_rate = rates
-        trained = self._adam.trained()
-        numbers = batch.numbers[:, : batch.actions.shape[1]]
+        trained, count = self._adam.trained(), batch.actions.shape[1]
         # The CPU's generator reads only a seed's low 32 bits.
-        seed = self.updates * 0x9E3779B1 + zlib.crc32(batch.actions.data)
-        with self.model.isolated(seed), torch.inference_mode(False):
-            buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers(self.network)]
-            with torch.enable_grad():
-                losses, misses, gaps, figures = self._losses(batch)
-                loss = (losses * self.model.tensor(numbers[WEIGHT])).mean()
-            gradients = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
-            with torch.no_grad():
+        seed = self.updates * 0x9E3779B1 + zlib.crc32(batch.actions.tobytes())
+        with self.model.isolated(seed), torch.inference_mode(False), torch.no_grad():
+            self.cover(batch)
+            buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers(self._network)]
+            try:
+                outputs, verdict = self._judge(batch)
+                gradients = torch.autograd.grad(
+                    outputs, list(trained.values()), verdict.slope / count, materialize_grads=True
+                )
+                figures = torch.stack([verdict.loss, verdict.value, verdict.error.abs()]).mean(1)
                 norms = torch.stack([torch.linalg.vector_norm(part) for part in gradients])
-                size = norms.dot(norms) + loss
-                skip = self._guard(size, buffers)
-                self._adam.step(trained, gradients, learning_rate, self.updates, skip)
-                self._follow(self._target, target_rate)
-                self._follow(self._average, average_rate)
+                size = norms.dot(norms) + figures[0]
+                if not (self._queues or math.isfinite(size)):
+                    raise diverged()
+            except BaseException:
+                for buffer, before in buffers:
+                    buffer.copy_(before)
+                raise
+            skip = None
+            if self._queues:
+                skip = ~size.isfinite()
+                for buffer, before in buffers:
+                    buffer.copy_(before.where(skip, buffer))
+            self._adam.step(trained, gradients, learning_rate, self.updates, skip)
+            self._follow(self._target, target_rate)
+            self._follow(self._average, average_rate)
         self.updates += 1
-        numbers[GAP] = math.nan  # unknown: reading it would make the host wait for a device
-        if self._settings.prioritized or not self._queues:
-            numbers[[ERROR, GAP]] = _to_numpy(torch.stack([misses, gaps]).nan_to_num(0, 0, 0))
-        return self._report(torch.stack([loss.detach(), *figures]), size)
+        batch.numbers[GAP] = math.nan  # unknown: reading it would make the host wait for a device
+        if self.settings.prioritized or not self._queues:
+            results = torch.stack([verdict.surprise, verdict.gap]).nan_to_num(0, 0, 0)
+            batch.numbers[ERROR : GAP + 1, :count] = self.plain(results)
+        return self._report(figures, size)
 
-    def _losses(self, batch: Minibatch) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
-        """Return each sample's loss, error and gap, and the mean value and error."""
-        model, head, settings = self.model, self.head, self._settings
+    def _judge(self, batch: Minibatch) -> tuple[Tensor, Verdict]:
+        """Return the online network's outputs, and what they should learn."""
+        model, objective = self.model, self.on_device
         observations, actions, forbidden, numbers = batch
-        obs, next_obs = observations
-        rewards, discounts = numbers[[REWARD, DISCOUNT], : len(obs)]
-        head.cover(rewards, discounts)
-        reward, discount = model.tensor(rewards), model.tensor(discounts)
-        action = model.send(actions[0])
-        mask, next_mask = (
-            model.send(~forbidden[e]) if forbidden.size else None for e in (NOW, NEXT)
-        )
-
-        with torch.no_grad():
-            if settings.advantage:  # which needs both ends of each step: one pass is faster
-                both = model.evaluate(self._target, observations.reshape(2 * len(obs), -1))
-                now_outputs, next_outputs = both[: len(obs)], both[len(obs) :]
-            else:
-                next_outputs = model.evaluate(self._target, next_obs)
-            next_values = chooser = head.values(next_outputs)
-            if settings.advantage and (settings.double or next_mask is not None):
-                next_values = rules.narrow_gaps(next_values, settings.advantage)
-            if settings.double:
-                chooser = head.values(model.evaluate(self.network, next_obs))
-                next_value = rules.double_q_value(chooser, next_values, next_mask)
-            else:
-                next_value = rules.best_value(next_values, next_mask)
-            plain = target = rules.td_target(reward, discount, next_value)
-            if settings.advantage:
-                values = head.values(now_outputs)
-                taken, best = _of(values, action), rules.best_value(values)
-                target = rules.advantage_learning_target(target, taken, best, settings.advantage)
-
-        def of_next_action() -> Tensor:
-            return _of(next_outputs, rules.masked(chooser, next_mask).argmax(-1))
-
-        outputs = model.train(self.network, obs)
-        losses, errors = head.loss(_of(outputs, action), target, discount, of_next_action)
-        values = head.values(outputs.detach())
-        misses = _of(values, action) - target
-        gaps = rules.best_value(values, mask) - _of(values, action)
-        return losses, errors, gaps, [(misses + plain).mean(), misses.abs().mean()]
-
-    def _guard(self, size: Tensor, buffers: list[tuple[Tensor, Tensor]]) -> Tensor | None:
-        """If `size` is not finite, undo the forward pass, and raise or tell the device to skip."""
-        if not self._queues and math.isfinite(size):
-            return None
-        finite = size.isfinite()
-        for buffer, before in buffers:
-            buffer.copy_(buffer.where(finite, before))
-        if not self._queues:
-            raise diverged()
-        return (~finite).float()
+        count = actions.shape[1]
+        masks = model.send(~forbidden) if forbidden.size else (None, None)
+        happened = model.tensor(numbers[:NEXT_VALUE, :count])
+        steps = Steps(model.send(actions.T), *happened.unbind(), *masks)
+        if objective.advantage:  # which needs both ends of each step: one pass is faster
+            both = model.call(self._target, observations.reshape(2 * count, -1))
+            target, next_target = both[:count], both[count:]
+        else:
+            target, next_target = None, model.call(self._target, observations[NEXT])
+        next_online = objective.double and model.call(self._network, observations[NEXT])
+        with torch.enable_grad():
+            outputs = model.call(self._network, observations[NOW], training=True)
+        passes = Passes(outputs.detach(), next_target, target, next_online)
+        return outputs, objective.judge(passes, steps, *objective.look_ahead(passes, steps))
 
     def _report(self, figures: Tensor, size: Tensor) -> tuple[float, float, float]:
         """An accelerator runs behind, so its figures are the means of an earlier stretch."""
@@ -168,54 +152,26 @@ class TorchLearner:
     def _follow(self, follower: nn.Module | None, rate: float) -> None:
         if follower is None or not rate:
             return
-        pairs = (self._parameters[id(module)] for module in (follower, self.network))
+        pairs = (self._parameters[id(module)] for module in (follower, self._network))
         for own, online in zip(*pairs, strict=True):
             own.lerp_(online, rate) if own.is_floating_point() else own.copy_(online)
         buffers = self.model.buffers
-        for own_buffer, buffer in zip(buffers(follower), buffers(self.network), strict=True):
+        for own_buffer, buffer in zip(buffers(follower), buffers(self._network), strict=True):
             own_buffer.copy_(buffer)
 
-    def scale_outputs(self, factor: float) -> None:
-        """See `Learner`."""
-        for module in (self.network, self._target, self._average):
-            if module is not None:
-                last = [layer for layer in module.children() if isinstance(layer, nn.Linear)][-1]
-                for parameter in last.parameters():
-                    parameter.detach().mul_(factor)
-
     def copy_to_target(self) -> None:
-        """See `Learner`."""
         with self.model.isolated(0), torch.no_grad():
             self._follow(self._target, 1.0)
 
-    def _parts(self) -> dict[str, dict[str, Tensor]]:
-        modules = {"online": self.network, "target": self._target, "average": self._average}
-        parts = {name: tensors_of(m) for name, m in modules.items() if m is not None}
-        return {**parts, "first_moment": self._adam.first, "second_moment": self._adam.second}
+    @contextmanager
+    def opened(self) -> Iterator[dict[str, dict[str, Tensor]]]:
+        modules = self._network, self._target, self._average
+        parts = [{} if module is None else tensors_of(module) for module in modules]
+        yield dict(zip(PARTS, [*parts, self._adam.first, self._adam.second], strict=True))
 
-    def state_dict(self) -> State:
-        """See `Learner`."""
-        parts = {
-            part: {name: _to_numpy(tensor) for name, tensor in tensors.items()}
-            for part, tensors in self._parts().items()
-        }
-        return {"updates": self.updates, **parts, **self.head.state_dict()}
+    def own(self, array: Array) -> Tensor:
+        is_float = array.dtype.kind == "f"
+        return self.model.tensor(np.array(array)) if is_float else self.model.send(np.array(array))
 
-    def load_state_dict(self, state: State) -> None:
-        """See `Learner`."""
-        for part, tensors in self._parts().items():
-            for name, tensor in tensors.items():
-                tensor.copy_(torch.tensor(state[part][name]).reshape(tensor.shape))
-        self.head.load_state_dict(state)
-        self.updates = checks.integer("updates", state["updates"], 0)
-
-
-def _of(outputs: Tensor, actions: Tensor) -> Tensor:
-    """Return each sample's outputs for its own action."""
-    if outputs.ndim == 2:
-        return outputs.gather(1, actions[:, None])[:, 0]
-    return outputs.gather(1, actions[:, None, None].expand(-1, 1, outputs.shape[2]))[:, 0]
-
-
-def _to_numpy(tensor: Tensor) -> Array:
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+    def plain(self, array: Tensor) -> Array:
+        return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)

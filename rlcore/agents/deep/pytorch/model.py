@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlcore.agents.deep.heads.layout import Layout
 from rlcore.agents.deep.pytorch.inputs import make_inputs
 from rlcore.agents.deep.pytorch.modules import Dueling
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
 from rlcore.protocol import Array
-from rlcore.spaces.transitions import Reader
+from rlcore.spaces import ObservationCoder
 
 _LARGE_NETWORK = 1_000_000
 """With so many parameters, arithmetic outweighs the cost of threads or of launching on a GPU."""
@@ -31,41 +32,46 @@ class Model:
         self,
         network: nn.Module,
         settings: Settings,
-        reader: Reader,
+        layout: Layout,
+        coder: ObservationCoder,
         scaling: Scaling,
-        device: Any,
         seed: int,
     ) -> None:
         if not isinstance(network, nn.Module):
             raise TypeError(f"network must be an instance of torch.nn.Module, not {network!r}")
         self._custom = settings.hidden is None
         self._random = self._custom or settings.noisy
-        self._dueling = Dueling(settings.atoms) if self._custom and settings.dueling else None
-        self._shape = (reader.actions.n, *[settings.atoms] * bool(settings.distribution))
+        dueling = self._custom and settings.dueling
+        self._dueling = Dueling(layout, settings.atoms) if dueling else None
+        self._shape = layout.levels, settings.atoms
         weights: list[Tensor] = [p for p in network.parameters() if p.is_floating_point()]
         weights.append(torch.empty(0))
-        self.device = choose_device(device, weights)
+        self.device = choose_device(settings.device, weights)
         self._on_cpu, self.dtype = self.device.type == "cpu", weights[0].dtype
         self.flat = not (self._custom or settings.convolutions)
-        self._inputs = make_inputs(reader.observations, scaling, self.flat, self.tensor)
+        self._inputs = make_inputs(coder, scaling, self.flat, self.tensor)
+        self._generators: list[Any] = [torch.default_generator]
+        if self.device.type not in ("cpu", "meta"):
+            self._generators.append(_DeviceGenerator(self.device))
         self._one_thread = True
         network.to(self.device)
         if self._custom:
             with self.isolated(seed), torch.no_grad():  # this also initialises lazy layers
-                self._probe(network, settings, reader)
+                self._probe(network, settings, coder)
         self._one_thread = sum(p.numel() for p in network.parameters()) < _LARGE_NETWORK
 
-    def _probe(self, network: nn.Module, settings: Settings, reader: Reader) -> None:
-        coder, actions = reader.observations, reader.actions.n
+    def _probe(self, network: nn.Module, settings: Settings, coder: ObservationCoder) -> None:
+        actions = self._shape[0]
         try:
-            output = network.eval()(self._inputs(np.zeros((2, coder.width), coder.dtype)))
+            with _in_mode(network, training=False):
+                output = network(self._inputs(np.zeros((2, coder.width), coder.dtype)))
         except Exception as error:
             shapes = [leaf.feature_shape for leaf in coder.leaves]
             raise ValueError(
                 f"network failed on a batch of observations, each given as floats of shape "
                 f"{shapes[0] if len(shapes) == 1 else shapes}: {error}"
             ) from error
-        shape = (actions + settings.dueling, *self._shape[1:])
+        shape = actions + settings.dueling, settings.atoms
         found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
         if found not in ((2, math.prod(shape)), (2, *shape)):
             each = f"{settings.atoms} outputs" if settings.distribution else "one value"
@@ -91,23 +97,17 @@ class Model:
         return self.send(array).to(self.dtype)
 
     def outputs(self, module: nn.Module, inputs: Any, count: int) -> Tensor:
-        """Return (count, actions) values, or (count, actions, atoms) for a distribution."""
+        """Return (count, levels, atoms)."""
         outputs: Tensor = module(inputs)
         if self._dueling is not None:
             outputs = self._dueling(outputs.reshape(count, -1))
         return outputs.reshape(count, *self._shape)
 
-    def evaluate(self, module: nn.Module, rows: Array) -> Tensor:
-        """Call a module in evaluation mode."""
-        if module.training:
-            module.eval()
-        return self.outputs(module, self._inputs(rows), len(rows))
-
-    def train(self, module: nn.Module, rows: Array) -> Tensor:
-        """Call a module in training mode."""
-        if self._custom or (self._random and not module.training):
-            module.train()
-        return self.outputs(module, self._inputs(rows), len(rows))
+    def call(self, module: nn.Module, rows: Array, training: bool = False) -> Tensor:
+        """Call a module in evaluation or training mode, and leave it in its own."""
+        switches = self._custom or (self._random and (training or module.training))
+        with _in_mode(module, training, not self._custom) if switches else nullcontext():
+            return self.outputs(module, self._inputs(rows), len(rows))
 
     def buffers(self, module: nn.Module) -> list[Tensor]:
         """Return the tensors that a module changes without a gradient."""
@@ -121,7 +121,7 @@ class Model:
         """
         threads = torch.get_num_threads()
         borrow_threads = self._one_thread and threads > 1
-        generators = self._generators() if self._random else []
+        generators = self._generators if self._random else []
         states = [generator.get_state() for generator in generators]
         try:
             if borrow_threads:
@@ -135,10 +135,42 @@ class Model:
             if borrow_threads:
                 torch.set_num_threads(threads)
 
-    def _generators(self) -> list[torch.Generator]:
-        if self.device.type != "cuda":
-            return [torch.default_generator]
-        return [torch.default_generator, torch.cuda.default_generators[self.device.index]]
+
+class _DeviceGenerator:
+    """An accelerator's default generator, which only CUDA's module lets one hold."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._module = device, torch.get_device_module(device)
+
+    def get_state(self) -> Any:
+        return self._module.get_rng_state(self._device)
+
+    def set_state(self, state: Tensor) -> None:
+        self._module.set_rng_state(state, self._device)
+
+    def manual_seed(self, seed: int) -> None:
+        self.set_state(torch.Generator(self._device).manual_seed(seed).get_state())
+
+
+@contextmanager
+def _in_mode(network: nn.Module, training: bool, wholly: bool = False) -> Iterator[None]:
+    """Unless `wholly`, what the user has frozen or put in evaluation mode never trains."""
+    modes = [(module, module.training) for module in network.modules()]
+    if not training and not any(mode for _, mode in modes):
+        yield
+        return
+    try:
+        network.train(training)
+        for module, mode in modes if training and not wholly else ():
+            if not mode:
+                module.training = False
+            if {parameter.requires_grad for parameter in module.parameters()} == {False}:
+                module.eval()
+        yield
+    finally:
+        for module, mode in modes:
+            if module.training != mode:
+                module.training = mode
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:

@@ -3,45 +3,42 @@
 Layers are made on the meta device, where they draw nothing from torch's global generator.
 """
 
-import math
 from collections import OrderedDict
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rlcore import rules
-from rlcore.agents.deep.architecture import Convolutions, Weights, fitted_layers, uniform_weights
+from rlcore.agents.deep.architecture import Convolutions, Weights, convolved, fitted_layers
+from rlcore.agents.deep.heads.layout import Layout
 from rlcore.agents.deep.learner import NORM_EPSILON
 from rlcore.agents.deep.settings import Settings
+from rlcore.agents.deep.targets import with_arrays
 from rlcore.spaces import ObservationCoder
 from rlcore.spaces.images import Image
 
-_INITIAL_NOISE = 0.5
-
 
 class Dueling(nn.Module):
-    """Reads its input as each action's advantage and then the state's value."""
+    """Reads its input as each level's advantage and then the state's value."""
 
-    def __init__(self, atoms: int) -> None:
+    def __init__(self, layout: Layout, atoms: int) -> None:
         super().__init__()
-        self.atoms = atoms
+        self._layout, self._atoms = layout, atoms
 
     def forward(self, outputs: Tensor) -> Tensor:
-        by_atom = torch.unflatten(outputs, -1, (-1, self.atoms)).transpose(-1, -2)
-        values: Tensor = rules.dueling_values(by_atom[..., -1], by_atom[..., :-1])
-        return values.transpose(-1, -2).flatten(-2)
+        layout, outputs = self._layout, torch.unflatten(outputs, -1, (-1, self._atoms))
+        if layout.dimensions > 1:
+            layout = with_arrays(layout, lambda array: torch.from_numpy(array).to(outputs.device))
+        values: Tensor = layout.combine(outputs[..., :-1, :], outputs[..., -1, :])
+        return values.flatten(-2)
 
 
 class NoisyLinear(nn.Linear):
     """In training mode, adds learnt amounts of noise to its weights (Fortunato et al. 2018)."""
 
-    def add_noise(self) -> None:
-        """Create the amounts, once the weights are real."""
-        amount = _INITIAL_NOISE / math.sqrt(self.in_features)
-        self.weight_noise = nn.Parameter(torch.full_like(self.weight, amount))
-        self.bias_noise = nn.Parameter(torch.full_like(self.bias, amount))
+    weight_noise: Tensor
+    bias_noise: Tensor
 
     def forward(self, input: Tensor) -> Tensor:
         plain = super().forward(input)
@@ -58,18 +55,10 @@ class NoisyLinear(nn.Linear):
 class ImageEncoder(nn.Sequential):
     """Convolves a batch of images, given in their space's own shape and range."""
 
-    def __init__(
-        self, image: Image, plan: Convolutions, normalise: bool, generator: np.random.Generator
-    ) -> None:
+    def __init__(self, image: Image, plan: Convolutions, normalise: bool) -> None:
         parts: OrderedDict[str, nn.Module] = OrderedDict()
         for number, (shape, stride, _) in enumerate(fitted_layers(image, plan)):
-            # With no bias, the normalised result is the same for an image of any brightness.
-            layer = nn.Conv2d(
-                shape[1], shape[0], shape[2:], stride, bias=not normalise, device="meta"
-            )
-            for name, old in list(layer.named_parameters()):
-                drawn = uniform_weights(old.shape, math.prod(shape[1:]) ** -0.5, generator)
-                setattr(layer, name, nn.Parameter(torch.from_numpy(drawn)))
+            layer = nn.Conv2d(shape[1], shape[0], shape[2:], stride, bias=False, device="meta")
             parts[f"conv{number}"] = layer
             if normalise:
                 parts[f"norm{number}"] = nn.GroupNorm(1, shape[0], NORM_EPSILON, affine=False)
@@ -90,14 +79,12 @@ class ImageEncoder(nn.Sequential):
 class Encoder(nn.Module):
     """Joins the features of an observation's parts. It takes what a user's network takes."""
 
-    def __init__(
-        self, coder: ObservationCoder, settings: Settings, generator: np.random.Generator
-    ) -> None:
+    def __init__(self, coder: ObservationCoder, settings: Settings) -> None:
         super().__init__()
         self._coder = coder
         encoders: dict[Any, Any] = {
-            image.leaf: ImageEncoder(image, plan, settings.layer_norm, generator)
-            for image, plan in zip(coder.images, settings.convolutions, strict=True)
+            image.leaf: ImageEncoder(image, plan, settings.layer_norm)
+            for image, plan in convolved(coder, settings.convolutions)
         }
         self.parts = nn.ModuleList(encoders.get(leaf, nn.Identity()) for leaf in coder.leaves)
 
@@ -110,28 +97,26 @@ class Encoder(nn.Module):
 
 
 def built_in_network(
-    weights: Weights, settings: Settings, encoder: Encoder | None = None
+    weights: Weights, settings: Settings, coder: ObservationCoder, layout: Layout
 ) -> nn.Module:
-    """Return a module whose dense layers use these arrays, without copying them."""
-    parts: OrderedDict[str, nn.Module] = OrderedDict(
-        {} if encoder is None else {"encoder": encoder}
-    )
-    for number in range(len(weights) // 2):
-        weight, bias = (
-            torch.from_numpy(weights[f"linear{number}.{n}"]) for n in ("weight", "bias")
-        )
-        outputs, inputs = weight.shape
+    """Return a module in evaluation mode that uses these arrays, without copying them."""
+    parts: OrderedDict[str, nn.Module] = OrderedDict()
+    if settings.convolutions:
+        parts["encoder"] = Encoder(coder, settings)
+    for number in range(len(settings.hidden or ()) + 1):
+        outputs, inputs = weights[f"linear{number}.weight"].shape
         if number > 0:
             if settings.layer_norm:
                 parts[f"norm{number}"] = nn.LayerNorm(
                     inputs, NORM_EPSILON, elementwise_affine=False
                 )
             parts[f"relu{number}"] = nn.ReLU()
-        layer = (NoisyLinear if settings.noisy else nn.Linear)(inputs, outputs, device="meta")
-        layer.weight, layer.bias = nn.Parameter(weight), nn.Parameter(bias)
-        if isinstance(layer, NoisyLinear):
-            layer.add_noise()
-        parts[f"linear{number}"] = layer
+        kind = NoisyLinear if settings.noisy else nn.Linear
+        parts[f"linear{number}"] = kind(inputs, outputs, device="meta")
     if settings.dueling:
-        parts["dueling"] = Dueling(settings.atoms)
-    return nn.Sequential(parts)
+        parts["dueling"] = Dueling(layout, settings.atoms)
+    network = nn.Sequential(parts)
+    for name, array in weights.items():
+        layer, own = name.rsplit(".", 1)
+        setattr(network.get_submodule(layer), own, nn.Parameter(torch.from_numpy(array)))
+    return network.eval()

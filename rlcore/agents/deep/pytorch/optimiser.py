@@ -39,7 +39,7 @@ class Adam:
         updates: int,
         skip: Tensor | None,
     ) -> None:
-        """Take the step after so many `updates`, unless the device finds that `skip` is 1."""
+        """Take the step after so many `updates`, unless the device finds that `skip` is true."""
         first, second = ([moments[n] for n in trained] for moments in (self.first, self.second))
         if self._counts.keys() != trained.keys() or self._updates != updates:
             count = float(min(updates, 2**24))  # where counting in float32 stops
@@ -55,7 +55,7 @@ class Adam:
             [],
             list(self._counts.values()),
             fused=True,
-            found_inf=skip,
+            found_inf=None if skip is None else skip.float(),
             amsgrad=False,
             beta1=ADAM_BETAS[0],
             beta2=ADAM_BETAS[1],

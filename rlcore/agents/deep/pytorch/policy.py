@@ -48,7 +48,11 @@ class Policy(nn.Module):
     def __init__(self, agent: DQN) -> None:
         super().__init__()
         learner, reader = cast(TorchLearner, agent.learner), agent.reader
-        self._model, self._head, self._coder = learner.model, learner.head, reader.observations
+        self._model, self._head, self._coder = (
+            learner.model,
+            learner.on_device.head,
+            reader.observations,
+        )
         pairs = zip(self._coder.leaves, self._coder.columns, strict=True)
         self.features = nn.ModuleList(_Features(agent, leaf, span) for leaf, span in pairs)
         self.network = learner.player(agent.is_averaged)

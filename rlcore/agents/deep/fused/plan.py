@@ -1,0 +1,182 @@
+"""Where a network keeps its numbers.
+
+A *panel* holds one vector of `LANES` samples for each unit: first the units' values, then their
+slopes at the same offsets, then what else the backward pass needs. Every layer is a convolution,
+of which a dense one has one place. Its weights have a row for each input, and the bias as the row
+of a unit that is always 1.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from rlcore.agents.deep.architecture import Weights, convolution_name, convolved
+from rlcore.agents.deep.fused.vectors import HALF, LANES
+from rlcore.agents.deep.settings import Settings
+from rlcore.protocol import Array
+from rlcore.spaces import ObservationCoder
+
+
+def record(**fields: str) -> np.dtype[Any]:
+    """Return a type with these integer fields. The values only say what they are."""
+    return np.dtype([(name, np.int64) for name in fields], align=True)
+
+
+LAYER = record(
+    terms="inputs at each place",
+    outputs="channels",
+    places="positions in an image",
+    width="outputs, padded to half vectors",
+    weights="start among the parameters",
+    stride="step between rows of weights",
+    rows="list: each term's row of weights",
+    rows_step="step to the next panel's such list, where rows are looked up",
+    sources="list: each term's unit, for one place after another",
+    units="list: each output's unit, from the result's start",
+    samples="list: each sample's start among the turned slopes",
+    result="first unit",
+    normal="start of the normalised sums, after the slopes, or -1",
+    turned="start of the slopes with a row for each sample, likewise",
+    is_hidden="whether a ReLU follows",
+    passes_back="whether an input has a slope",
+    twin="the layer with the amounts of noise, or 0",
+)
+CATEGORY = record(
+    column="of the observation",
+    count="of categories",
+    unit="first of up to LANES. Beyond that, they stand for the categories in the panel",
+    term="of the first dense layer",
+    row="of the first category's weights",
+)
+
+
+def padded(count: int, multiple: int) -> int:
+    """Round up."""
+    return -(-count // multiple) * multiple
+
+
+class Plan:
+    """Lays out the layers whose first `weights` are given. Offsets count floats."""
+
+    def __init__(self, settings: Settings, coder: ObservationCoder, weights: Weights) -> None:
+        self._settings, self._weights = settings, weights
+        self._layers: list[dict[str, int]] = []
+        self._blocks: dict[str, tuple[int, int, int]] = {}
+        self._lists: list[Array] = []
+        self.parameters = self.values = self.extras = 0
+        """The sizes of a set of weights, and of a panel's first and last parts."""
+        self.columns = padded(coder.width, HALF)
+        columns, self.dimming = self._units(self.columns), np.ones(coder.width)
+        self.one = int(self._units(1)[0])
+        units, rows, categories = self._features(coder, columns)
+        dense = [f"linear{number}" for number in range(len(settings.hidden or ()) + 1)]
+        self.first_dense = len(self._layers)
+        for name in dense:
+            units = self._layer(name, units[None], rows, name != dense[-1])
+            rows = np.arange(len(units))
+        self.depth, self.outputs = len(self._layers), (len(units) // settings.atoms, settings.atoms)
+        for index, name in enumerate(dense if settings.noisy else (), self.first_dense):
+            layer = self._layers[index]
+            layer["twin"], shaken = len(self._layers), self._units(layer["terms"] - 1)[None]
+            self._layer(name, shaken, np.arange(shaken.size), False, "_noise")
+            self._layers[-1].update(rows=layer["rows"], passes_back=layer["passes_back"])
+
+        first = self._layers[self.first_dense]
+        self.categories = np.array(categories, CATEGORY)
+        self.categories["row"] *= first["stride"]
+        self.longest = max(max(layer["terms"], layer["outputs"], LANES) for layer in self._layers)
+        self.counting = self._list(np.arange(self.longest))
+        self.first_rows = np.concatenate(self._lists)[first["rows"] :][: first["terms"]]
+        if (self.categories["count"] > LANES).any():  # a workspace appends a list for each panel
+            for layer in (first, self._layers[first["twin"] or self.first_dense]):
+                layer.update(rows=sum(map(len, self._lists)), rows_step=first["terms"])
+        self.table, self.panel_size = np.concatenate(self._lists), 2 * self.values + self.extras
+        self._shapes, self._weights = {name: w.shape for name, w in weights.items()}, {}
+        self.layers = np.array(
+            [tuple(x[f] for f in LAYER.names or ()) for x in self._layers], LAYER
+        )
+
+    def _units(self, count: int) -> Array:
+        self.values += count * LANES
+        return np.arange(self.values - count * LANES, self.values, LANES)
+
+    def _extra(self, size: int) -> int:
+        self.extras += size
+        return self.extras - size
+
+    def _list(self, offsets: Array) -> int:
+        self._lists.append(offsets.ravel())
+        return sum(map(len, self._lists[:-1]))
+
+    def _features(self, coder: ObservationCoder, columns: Array) -> tuple[Array, Array, list[Any]]:
+        """Add the convolutions, and return the first dense layer's units, rows and categories."""
+        plans = {i.leaf: (i, plan) for i, plan in convolved(coder, self._settings.convolutions)}
+        counts = coder.one_hot_counts()
+        units: list[int] = []
+        rows: list[int] = []
+        categories, row = [], 0
+        for part, (leaf, span) in enumerate(zip(coder.leaves, coder.columns, strict=True)):
+            own = columns[span]
+            if leaf in plans:
+                image, plan = plans[leaf]
+                own, self.dimming[span] = image.channels_first(own), 1 / image.brightest
+                for number, (_, _, stride) in enumerate(plan):
+                    own = self._convolution(convolution_name(part, number), own, stride)
+            elif counts[span].any():
+                for column, count in enumerate(counts[span].tolist(), span.start):
+                    own = self._units(min(count, LANES))
+                    categories.append((column, count, own[0], len(units), row))
+                    units += own.tolist()
+                    rows += range(row, row + len(own))
+                    row += count
+                continue
+            units += own.ravel().tolist()
+            rows += range(row, row := row + own.size)
+        return np.array(units), np.array(rows), categories
+
+    def _convolution(self, name: str, image: Array, stride: int) -> Array:
+        channels, *window = self._weights[f"{name}.weight"].shape
+        patches = sliding_window_view(image, window)[0, ::stride, ::stride]
+        sources = patches.reshape(-1, math.prod(window))
+        units = self._layer(name, sources, np.arange(sources.shape[1]), True)
+        return units.reshape(channels, *patches.shape[:2])
+
+    def _layer(self, name: str, sources: Array, rows: Array, hidden: bool, kind: str = "") -> Array:
+        """Add a layer with sources of shape (places, inputs), and return its units."""
+        weight, bias = f"{name}.weight{kind}", f"{name}.bias{kind}"
+        places, outputs = len(sources), len(self._weights[weight])
+        inputs, width = self._weights[weight].size // outputs, padded(outputs, HALF)
+        stride = width + HALF * (width % 128 == 0)  # or a column's weights would share cache sets
+        self._blocks[weight] = self.parameters, inputs, stride
+        if has_bias := bias in self._weights:
+            self._blocks[bias] = self.parameters + inputs * stride, 1, stride
+            sources, rows = np.c_[sources, [self.one] * places], np.append(rows, inputs)
+        results = [layer["result"] for layer in self._layers]
+        units, normalises = self._units(outputs * places), hidden and self._settings.layer_norm
+        layer = {
+            **{"terms": len(rows), "outputs": outputs, "places": places, "width": width},
+            **{"weights": self.parameters, "stride": stride, "rows_step": 0, "twin": 0},
+            "rows": self._list(rows * stride),
+            "sources": self._list(sources),
+            "units": self._list(units[::places] - units[0]),
+            "samples": self._list(np.arange(LANES) * width),
+            "result": units[0],
+            "normal": self._extra((len(units) + 1) * LANES) if normalises else -1,
+            "turned": self._extra(places * LANES * width),
+            "is_hidden": hidden,
+            "passes_back": np.isin(results, sources).any(),
+        }
+        self._layers.append(layer)
+        self.parameters += (inputs + has_bias) * stride
+        return units
+
+    def views(self, flat: Array) -> Weights:
+        """Return a set of weights by name, in torch's shapes, without copying them."""
+        views = {}
+        for name, shape in self._shapes.items():
+            start, rows, stride = self._blocks[name]
+            block = flat[start : start + rows * stride].reshape(rows, stride)
+            views[name] = block[:, : shape[0]].T.reshape(shape)
+        return views

@@ -1,0 +1,186 @@
+"""The arrays and tasks for batches of one size, and the threads that work on them."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import accumulate
+from threading import Thread
+from typing import Any
+
+import numba
+import numpy as np
+
+from rlcore import rules
+from rlcore.agents.deep.fused.inputs import standardise
+from rlcore.agents.deep.fused.network import NOISE_SIZE
+from rlcore.agents.deep.fused.optimiser import AVERAGE_RATE
+from rlcore.agents.deep.fused.plan import Plan, padded, record
+from rlcore.agents.deep.fused.tasks import BACKWARD, FORWARD, IMPROVE, Shop, assist, run
+from rlcore.agents.deep.fused.vectors import HALF, LANES
+from rlcore.protocol import Array
+
+_CACHE_LINE = 64
+_TASK_WEIGHTS = 8192  # whose gradient stays in the first-level cache
+
+PLACES = record(
+    panel="being worked on",
+    base="its start",
+    extras="the start of its last part",
+    count="of its samples",
+    part="the start of the set of weights in use",
+    seed="of the noise",
+    is_noisy="whether there is any",
+    lists="the start of this thread's four in the table",
+    longest="the room for each",
+    counting="list: 0, 1, 2, ...",
+    values="the size of a panel's first part",
+    panel_size="and of all three",
+    panels="of the batch; after those, each thread has a spare one",
+    part_size="of a set of weights",
+    depth="layers, without the twins",
+    first_rows="as in the first dense layer",
+    first_terms="likewise",
+    first_stride="likewise",
+)
+_TASK = record(
+    kind="FORWARD, BACKWARD or IMPROVE",
+    first="sample, or the offset of a row of weights",
+    last="such offset",
+    side="NOW or NEXT",
+    part="the set of weights",
+    is_noisy="whether the noise applies",
+    panel="that keeps the values, or -1 for a spare one",
+    slot="among the outputs",
+    layer="to improve",
+    term="the first that may use those rows",
+    terms="how many",
+)
+
+
+def aligned_zeros(*shape: int) -> Array:
+    """Return floats that start on a cache line."""
+    raw = np.zeros(math.prod(shape) + _CACHE_LINE, np.float32)
+    skip = -raw.ctypes.data % _CACHE_LINE // raw.itemsize
+    return raw[skip : skip + math.prod(shape)].reshape(shape)
+
+
+def bound(kernel: Any, *arguments: Any, integers: int = 0) -> Callable[..., Any]:
+    """Return a kernel that still takes so many `integers`.
+
+    It skips Numba's look at the arguments' types, which is slow for named tuples.
+    """
+    signature = *map(numba.typeof, arguments), *[numba.intp] * integers
+    return partial(kernel.compile(signature), *arguments)
+
+
+@cache
+def noise_table() -> Array:
+    """Return noise from which a kernel reads a random stretch for each unit."""
+    half = np.random.default_rng(0).standard_normal((NOISE_SIZE + LANES) // 2, np.float32)
+    noise: Array = rules.factorised_noise(np.concatenate([half, -half]))
+    return noise
+
+
+def bytes_needed(plan: Plan, samples: int, threads: int) -> int:
+    """Return about the size of a workspace."""
+    panels, outputs = padded(samples, LANES) // LANES, math.prod(plan.outputs)
+    floats = (panels + threads) * plan.panel_size + panels * LANES * 2 * (
+        plan.columns + 3 * outputs
+    )
+    return 4 * floats
+
+
+class Workspace:
+    """Makes lists of tasks, takes them in `schedule`, and then can `run` any range of them."""
+
+    def __init__(
+        self, plan: Plan, parameters: Array, samples: int, learns: bool, threads: int = 1
+    ) -> None:
+        self._plan = plan
+        self._starts = range(0, samples, LANES)
+        panels, first = len(self._starts) * learns, plan.layers[plan.first_dense]
+        lookups = np.tile(plan.first_rows, (panels + threads) * bool(first["rows_step"]))
+        table = np.concatenate([plan.table, lookups, np.zeros(4 * plan.longest * threads, int)])
+        workers = np.zeros(threads, PLACES)
+        for name, value in {
+            "lists": len(plan.table) + len(lookups) + 4 * plan.longest * np.arange(threads),
+            **{name: getattr(plan, name) for name in ("longest", "counting", "values", "depth")},
+            **{"panel_size": plan.panel_size, "panels": panels, "part_size": plan.parameters},
+            **{f"first_{name}": first[name] for name in ("rows", "terms", "stride")},
+        }.items():
+            workers[name] = value
+        # With an odd number of cache lines in a row, a sample's units fall in different sets.
+        outputs = 1 + 4 * learns, *plan.outputs, padded(samples, LANES) + HALF
+        self.shop = Shop(
+            parameters=parameters.reshape(-1),
+            work=aligned_zeros((panels + threads) * plan.panel_size),
+            table=table,
+            workers=workers,
+            layers=plan.layers,
+            categories=plan.categories,
+            tasks=np.zeros(0, _TASK),
+            states=np.zeros(1, np.int64),
+            inputs=aligned_zeros(1 + learns, samples, plan.columns),
+            picks=np.zeros((1 + learns, samples + 1), np.int64),
+            outputs=aligned_zeros(*outputs),
+            rates=np.zeros(AVERAGE_RATE + 1 + panels, np.float32),
+        )
+        self._noise = noise_table() if plan.depth < len(plan.layers) else None
+        self._helpers: list[Thread] = [Thread()] * (threads - 1)
+
+    def forward(
+        self, slot: int, part: int, side: int, is_noisy: bool = False, keeps: bool = False
+    ) -> list[Any]:
+        """Return the tasks that pass one side's inputs through one set of weights."""
+        return [
+            (FORWARD, start, 0, side, part, is_noisy, panel if keeps else -1, slot, 0, 0, 0)
+            for panel, start in enumerate(self._starts)
+        ]
+
+    def backward(self) -> list[Any]:
+        """Return the tasks that pass the slopes, which are the last outputs, back."""
+        slot = len(self.shop.outputs) - 1
+        return [(BACKWARD, at, 0, 0, 0, 1, at // LANES, slot, 0, 0, 0) for at in self._starts]
+
+    def improve(self) -> list[Any]:
+        """Return the tasks that each find the gradient of some rows of weights, and apply it."""
+        tasks, layers = [], self._plan.layers
+        ends = [*layers["weights"][1:], self._plan.parameters]
+        for index, (layer, end) in enumerate(zip(layers, ends, strict=True)):
+            stride = layer["stride"]
+            rows = (end - layer["weights"]) // stride
+            pieces = max(1, round(rows * stride * min(layer["places"], 8) / _TASK_WEIGHTS))
+            step = padded(-(-rows // pieces), 8)
+            for row in range(0, rows, step):
+                last = min(row + step, rows)
+                terms = (0, layer["terms"]) if layer["rows_step"] else (row, last - row)
+                tasks.append((IMPROVE, row * stride, last * stride, 0, 0, 0, 0, 0, index, *terms))
+        return tasks
+
+    def schedule(self, *stages: list[Any]) -> list[int]:
+        """Take lists of independent tasks, and return where each starts and the last ends."""
+        tasks = np.array([task for stage in stages for task in stage], _TASK)
+        self.shop = self.shop._replace(tasks=tasks, states=np.zeros(len(tasks) + 1, np.int64))
+        self.run = bound(run, self.shop, self._noise, integers=2)
+        if self._helpers:
+            self._assist = bound(assist, self.shop, self._noise, integers=1)
+        return list(accumulate(map(len, stages), initial=0))
+
+    def seed_noise(self, seed: int) -> None:
+        """Choose the noise of the next passes."""
+        self.shop.states[-1] = seed
+
+    def read(self, observations: Array, known: Array, scaling: Array) -> None:
+        """Take in the observations of each side. See `standardise`."""
+        shop, dimming = self.shop, self._plan.dimming
+        _, samples, columns = observations.shape
+        if samples > shop.inputs.shape[1] or columns != len(dimming):
+            raise ValueError(f"the learner has no room for rows of shape {(samples, columns)}")
+        standardise(observations, known, scaling, dimming, shop.inputs, shop.picks)
+
+    def call_helpers(self) -> None:
+        """Start the threads that have ended for lack of work, or were left behind by a fork."""
+        for worker, helper in enumerate(self._helpers):
+            if not helper.is_alive():
+                self._helpers[worker] = Thread(target=self._assist, args=[worker], daemon=True)
+                self._helpers[worker].start()
