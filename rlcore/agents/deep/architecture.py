@@ -60,7 +60,10 @@ def convolved(
     coder: ObservationCoder, plans: Sequence[Convolutions]
 ) -> list[tuple[Image, Convolutions]]:
     """Return the pictures with their layers. A saved agent may have plans for fewer."""
-    return list(zip(pictures(coder), plans, strict=False))
+    pairs = list(zip(pictures(coder), plans, strict=False))
+    if len(pairs) < len(plans) or any({*map(len, plan)} != {3} for plan in plans):
+        raise ValueError(f"convolutions={plans} does not fit observation_space")
+    return pairs
 
 
 def convolution_name(part: int, layer: int) -> str:

@@ -1,10 +1,20 @@
 """From encoded observations to features in panels."""
 
 import math
+from typing import Any
 
 from rlcore.agents.deep.fused.network import Memory
 from rlcore.agents.deep.fused.products import transpose
-from rlcore.agents.deep.fused.vectors import LANES, fill, inner, item, kernel, store
+from rlcore.agents.deep.fused.vectors import (
+    LANES,
+    fill,
+    inner,
+    item,
+    kernel,
+    load,
+    store,
+    where_positive,
+)
 from rlcore.agents.deep.scaling import GAIN, LIMIT, SHIFT
 from rlcore.protocol import Array
 from rlcore.replay.minibatch import NOW
@@ -35,24 +45,29 @@ def standardise(
 
 
 @inner
-def write_features(memory: Memory, inputs: Array, first: int, categories: Array, rows: int) -> None:
-    """Start a panel from the inputs at offset `first`. `rows` is its list of rows to look up."""
+def write_features(
+    memory: Memory, inputs: Array, first: int, categories: Array, dense: Any
+) -> None:
+    """Start a panel from the inputs at offset `first`. `dense` is the first such layer."""
     _, work, table, at = memory
     columns = inputs.shape[2]
     transpose((inputs, first, columns), (work, at.base, LANES), at.count, LANES, columns)
     store(work, at.base + columns * LANES, fill(1))
     for index in range(len(categories)):
-        own, used = categories[index], 0
-        units, slots = at.base + own.unit, rows + own.term
-        for slot in range(own.count if own.count < LANES else LANES):
+        own = categories[index]
+        units, column, count = at.base + own.unit, at.base + own.column * LANES, own.count
+        for slot in range(count if count < LANES else LANES):
             store(work, units + slot * LANES, fill(0))
+        if count > LANES:  # a category's unit is its rank in the panel, so the rows still rise
+            ranks = fill(0)
+            for lane in range(LANES):
+                excess = load(work, column) - fill(item(work, column + lane))
+                ranks = ranks + where_positive(excess, fill(1))
+            store(work, at.slopes, ranks)
         for lane in range(at.count):
-            slot = int(item(work, at.base + own.column * LANES + lane))
-            slot = slot if 0 <= slot < own.count else 0
-            if own.count > LANES:
-                row, slot = own.row + slot * at.first_stride, 0
-                while slot < used and item(table, slots + slot) != row:
-                    slot += 1
-                store(table, slots + slot, row)
-                used += slot == used
-            store(work, units + slot * LANES + lane, 1)
+            slot = int(item(work, column + lane))
+            slot = slot if 0 <= slot < count else 0
+            if count > LANES:
+                row, slot = own.row + slot * dense.stride, int(item(work, at.slopes + lane))
+                store(table, at.lists + dense.rows + own.term + slot % LANES, row)
+            store(work, units + slot % LANES * LANES + lane, 1)

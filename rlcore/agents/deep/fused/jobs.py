@@ -1,14 +1,12 @@
 """The order in which the kernels are called, to answer a question and to update."""
 
-import math
-
 import numpy as np
 
 from rlcore.agents.deep.fused import step
-from rlcore.agents.deep.fused.optimiser import AVERAGE, ONLINE, TARGET, adam_rates
+from rlcore.agents.deep.fused.optimiser import AVERAGE, ONLINE, TARGET
 from rlcore.agents.deep.fused.plan import Plan, padded
 from rlcore.agents.deep.fused.vectors import LANES
-from rlcore.agents.deep.fused.workspace import Workspace, aligned_zeros, bound
+from rlcore.agents.deep.fused.workspace import NO_RATES, Workspace, aligned_zeros, bound
 from rlcore.agents.deep.learner import Rates, diverged
 from rlcore.agents.deep.settings import Settings
 from rlcore.agents.deep.targets import Objective, with_arrays
@@ -24,7 +22,11 @@ def _prepare(objective: Objective, settings: Settings) -> tuple[step.Goal, Array
     layout = objective.layout
     room = 8 * layout.levels * settings.atoms + 32 * layout.dimensions * (settings.atoms + 2)
     objective = with_arrays(objective, lambda a: a.astype("f4") if a.dtype.kind == "f" else a)
-    goal = step.Goal(objective, settings.dueling or None, 1 / settings.batch_size)
+    # One number must be all there is to know of a next state, and the target alone decide it.
+    remembers = settings.atoms == 1 and not settings.double
+    goal = step.Goal(
+        objective, settings.dueling or None, remembers or None, 1 / settings.batch_size
+    )
     return goal, aligned_zeros((room + 24 * layout.levels * (settings.atoms > 1)) * LANES)
 
 
@@ -42,15 +44,13 @@ class Questions:
         self._goal, self._room = _prepare(objective, settings)
         self._values = aligned_zeros(objective.layout.levels, self.most)
         arrays = space.shop.outputs, self._values, self._room
-        self._find_values = bound(step.find_values, self._goal, *arrays, integers=1)
+        self._find_values = bound(step.find_values, self._goal, *arrays, later=(0,))
 
     def ask(self, rows: Array, scaling: Array, averaged: bool, noise: int | None) -> None:
         """Compute the outputs."""
         space, first = self._space, self._starts[averaged if noise is None else 2]
         space.read(rows[None], self._room, scaling)
-        if noise is not None:
-            space.seed_noise(noise)
-        space.run(first, first + (len(rows) + LANES - 1) // LANES)
+        space.run(first, first + (len(rows) + LANES - 1) // LANES, noise or 0, NO_RATES)
 
     def values(self, count: int) -> Array:
         """Return the values of the rows just asked about."""
@@ -77,40 +77,41 @@ class Updates:
         self._starts = space.schedule(passes, space.backward(), space.improve())
 
         layout, width = objective.layout, padded(count, LANES)
-        allowed = aligned_zeros(2, layout.levels, width)
-        actions, numbers, figures = (
-            aligned_zeros(n, width) for n in (layout.dimensions, GAP + 1, 3)
-        )
-        sheet = step.Sheet(space.shop.outputs, actions, allowed, numbers, figures)
-        goal, room = _prepare(objective, settings)
-        self._teach = bound(step.teach, goal, sheet, room, count)
-        self._actions, self._numbers = actions[:, :count], numbers[:, :count]
-        self._allowed, self._is_masked = allowed[..., :count].mT, True
-        self._known, self._rates = numbers[NEXT_VALUE], space.shop.rates[:4]
-        # One number must be all there is to know of a next state, and the target alone decide it.
-        self._remembers = settings.atoms == 1 and not settings.double
+        self._actions = aligned_zeros(layout.dimensions, width)
+        self._allowed = aligned_zeros(2, layout.levels, width)
+        self._goal, self._room = _prepare(objective, settings)
+        self._numbers, self._is_masked = np.empty(0), True
+
+    def _bind(self, numbers: Array) -> None:
+        """Work on these numbers in place. A sampler gives the same array each time."""
+        count, width = self._count, self._actions.shape[1]
+        is_plain = numbers.dtype == np.float32 and numbers.flags.c_contiguous
+        if not (is_plain and len(numbers) > GAP and numbers.shape[1] >= width):
+            raise ValueError(f"the learner takes minibatches of {count} samples in float32")
+        arrays = self._actions, self._allowed, numbers, aligned_zeros(3, width)
+        sheet = step.Sheet(self._space.shop.outputs, *arrays)
+        self._teach = bound(step.teach, self._goal, sheet, self._room, count)
+        self._known = numbers[NEXT_VALUE] if self._goal.remembers else np.full(count, np.nan, "f4")
+        self._numbers, self._own_actions = numbers, self._actions[:, :count]
 
     def run(
         self, batch: Minibatch, scaling: Array, rates: Rates, number: int
     ) -> tuple[float, float, float]:
         """Make the update with this number. See `Learner.update`."""
-        space, numbers = self._space, batch.numbers[:, : self._count]
-        forward, backward, improve, end = self._starts
+        observations, actions, forbidden, numbers = batch
+        space, (forward, backward, improve, end) = self._space, self._starts
+        if numbers is not self._numbers:
+            self._bind(numbers)
         space.call_helpers()
-        self._actions[...], self._numbers[...] = batch.actions, numbers
-        if batch.forbidden.size or self._is_masked:
-            self._is_masked = batch.forbidden.size > 0
-            self._allowed[...] = ~batch.forbidden if self._is_masked else 1
-        if not self._remembers:
-            self._numbers[NEXT_VALUE] = math.nan
-        space.read(batch.observations, self._known, scaling)
-        space.seed_noise(number)
-        space.run(forward, backward)
+        self._own_actions[...] = actions
+        if forbidden.size or self._is_masked:
+            self._is_masked = forbidden.size > 0
+            self._allowed[..., : self._count] = ~forbidden.mT if self._is_masked else 1
+        space.read(observations, self._known, scaling)
+        space.run(forward, backward, number, rates)
         figures: tuple[float, float, float] = self._teach()
-        if not space.run(backward, improve) + figures[0] < _LARGEST:
+        if not space.run(backward, improve, number, rates) + figures[0] < _LARGEST:
             space.shop.outputs[...] = 0  # those of remembered samples are not written again
             raise diverged()
-        self._rates[:] = *adam_rates(rates[0], number), rates[1], rates[2]
-        space.run(improve, end)
-        numbers[...] = self._numbers
+        space.run(improve, end, number, rates)
         return figures

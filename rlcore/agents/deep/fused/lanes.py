@@ -137,7 +137,8 @@ class Lanes:
                 positions.append(lambda at, i=axis, start=start: builder.add(at[i], start))
                 shape.append(builder.sub(stop, start) if part.start else stop)
             else:
-                positions.append(lambda _, fixed=counted(part, size): fixed)
+                position = counted(part, size)
+                positions.append(lambda _, position=position: position)
         shape += table_shape
         return Lanes(self.scratch, shape, lambda at: self.at([place(at) for place in positions]))
 

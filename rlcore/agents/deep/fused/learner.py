@@ -10,7 +10,7 @@ import numpy as np
 from rlcore.agents.deep.architecture import Weights
 from rlcore.agents.deep.fused.jobs import Questions, Updates
 from rlcore.agents.deep.fused.mirror import Mirror
-from rlcore.agents.deep.fused.optimiser import AVERAGE, GRADIENT, ONLINE, TARGET
+from rlcore.agents.deep.fused.optimiser import AVERAGE, ONLINE, TARGET
 from rlcore.agents.deep.fused.plan import Plan
 from rlcore.agents.deep.fused.workspace import aligned_zeros, bytes_needed
 from rlcore.agents.deep.heads.layout import Layout
@@ -38,10 +38,10 @@ class FusedLearner(Learner):
         weights: Weights,
     ) -> None:
         self._plan, self._scaling = Plan(settings, coder, weights), scaling
-        size = 4 * (GRADIENT + 1) * self._plan.parameters
+        size = 4 * len(PARTS) * self._plan.parameters
         with allocating(size, "The network", "Shrink observation_space, action_space or hidden"):
-            self._parameters = aligned_zeros(GRADIENT + 1, self._plan.parameters)
-        self._sets = dict(zip(PARTS, map(self._plan.views, self._parameters), strict=False))
+            self._parameters = aligned_zeros(len(PARTS), self._plan.parameters)
+        self._sets = dict(zip(PARTS, map(self._plan.views, self._parameters), strict=True))
         for name, array in weights.items():
             self._sets["online"][name][...] = array
         self._parameters[[TARGET, AVERAGE]] = self._parameters[ONLINE]

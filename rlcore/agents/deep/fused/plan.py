@@ -1,7 +1,7 @@
 """Where a network keeps its numbers.
 
-A *panel* holds one vector of `LANES` samples for each unit: first the units' values, then their
-slopes at the same offsets, then what else the backward pass needs. Every layer is a convolution,
+A *panel* holds one vector of `LANES` samples for each unit: first the units' values, then what
+else the backward pass needs. It has lists of its own in the table. Every layer is a convolution,
 of which a dense one has one place. Its weights have a row for each input, and the bias as the row
 of a unit that is always 1.
 """
@@ -30,15 +30,18 @@ LAYER = record(
     places="positions in an image",
     width="outputs, padded to half vectors",
     weights="start among the parameters",
+    height="rows of weights",
     stride="step between rows of weights",
-    rows="list: each term's row of weights",
-    rows_step="step to the next panel's such list, where rows are looked up",
+    rows="panel's list: each term's row of weights",
+    live="panel's lists, for each place: how many terms are not 0, their units, their rows",
+    skips="whether it is worth keeping those up to date",
     sources="list: each term's unit, for one place after another",
     units="list: each output's unit, from the result's start",
     samples="list: each sample's start among the turned slopes",
     result="first unit",
-    normal="start of the normalised sums, after the slopes, or -1",
+    normal="start of the normalised sums, after the values, or -1",
     turned="start of the slopes with a row for each sample, likewise",
+    has_bias="whether its last term is one",
     is_hidden="whether a ReLU follows",
     passes_back="whether an input has a slope",
     twin="the layer with the amounts of noise, or 0",
@@ -48,7 +51,7 @@ CATEGORY = record(
     count="of categories",
     unit="first of up to LANES. Beyond that, they stand for the categories in the panel",
     term="of the first dense layer",
-    row="of the first category's weights",
+    row="of the first category's weights, as an offset",
 )
 
 
@@ -65,14 +68,15 @@ class Plan:
         self._layers: list[dict[str, int]] = []
         self._blocks: dict[str, tuple[int, int, int]] = {}
         self._lists: list[Array] = []
+        self._panel_lists: list[Array] = []
+        self.first_dense = sum(map(len, settings.convolutions))
         self.parameters = self.values = self.extras = 0
-        """The sizes of a set of weights, and of a panel's first and last parts."""
+        """The sizes of a set of weights, and of a panel's two parts."""
         self.columns = padded(coder.width, HALF)
         columns, self.dimming = self._units(self.columns), np.ones(coder.width)
-        self.one = int(self._units(1)[0])
+        self.one, self.features = int(self._units(1)[0]), self.values
         units, rows, categories = self._features(coder, columns)
         dense = [f"linear{number}" for number in range(len(settings.hidden or ()) + 1)]
-        self.first_dense = len(self._layers)
         for name in dense:
             units = self._layer(name, units[None], rows, name != dense[-1])
             rows = np.arange(len(units))
@@ -81,18 +85,15 @@ class Plan:
             layer = self._layers[index]
             layer["twin"], shaken = len(self._layers), self._units(layer["terms"] - 1)[None]
             self._layer(name, shaken, np.arange(shaken.size), False, "_noise")
-            self._layers[-1].update(rows=layer["rows"], passes_back=layer["passes_back"])
+            self._layers[-1].update({key: layer[key] for key in ("rows", "skips", "passes_back")})
 
         first = self._layers[self.first_dense]
         self.categories = np.array(categories, CATEGORY)
         self.categories["row"] *= first["stride"]
         self.longest = max(max(layer["terms"], layer["outputs"], LANES) for layer in self._layers)
         self.counting = self._list(np.arange(self.longest))
-        self.first_rows = np.concatenate(self._lists)[first["rows"] :][: first["terms"]]
-        if (self.categories["count"] > LANES).any():  # a workspace appends a list for each panel
-            for layer in (first, self._layers[first["twin"] or self.first_dense]):
-                layer.update(rows=sum(map(len, self._lists)), rows_step=first["terms"])
-        self.table, self.panel_size = np.concatenate(self._lists), 2 * self.values + self.extras
+        self.table, self.panel_table = map(np.concatenate, (self._lists, self._panel_lists))
+        self.panel_size = self.values + self.extras
         self._shapes, self._weights = {name: w.shape for name, w in weights.items()}, {}
         self.layers = np.array(
             [tuple(x[f] for f in LAYER.names or ()) for x in self._layers], LAYER
@@ -106,9 +107,10 @@ class Plan:
         self.extras += size
         return self.extras - size
 
-    def _list(self, offsets: Array) -> int:
-        self._lists.append(offsets.ravel())
-        return sum(map(len, self._lists[:-1]))
+    def _list(self, offsets: Array, of_panel: bool = False) -> int:
+        lists = self._panel_lists if of_panel else self._lists
+        lists.append(offsets.ravel())
+        return sum(map(len, lists[:-1]))
 
     def _features(self, coder: ObservationCoder, columns: Array) -> tuple[Array, Array, list[Any]]:
         """Add the convolutions, and return the first dense layer's units, rows and categories."""
@@ -153,20 +155,22 @@ class Plan:
         if has_bias := bias in self._weights:
             self._blocks[bias] = self.parameters + inputs * stride, 1, stride
             sources, rows = np.c_[sources, [self.one] * places], np.append(rows, inputs)
-        results = [layer["result"] for layer in self._layers]
+        passes_back = np.isin([layer["result"] for layer in self._layers], sources).any()
         units, normalises = self._units(outputs * places), hidden and self._settings.layer_norm
+        lists = np.c_[[len(rows)] * places, sources, [rows * stride] * places]
         layer = {
             **{"terms": len(rows), "outputs": outputs, "places": places, "width": width},
-            **{"weights": self.parameters, "stride": stride, "rows_step": 0, "twin": 0},
-            "rows": self._list(rows * stride),
+            **{"weights": self.parameters, "height": inputs + has_bias, "stride": stride},
+            **{"has_bias": has_bias, "is_hidden": hidden, "passes_back": passes_back, "twin": 0},
+            "rows": self._list(rows * stride, True),
+            "live": self._list(lists, True),
+            "skips": outputs > 8 or len(self._layers) <= self.first_dense,
             "sources": self._list(sources),
             "units": self._list(units[::places] - units[0]),
             "samples": self._list(np.arange(LANES) * width),
             "result": units[0],
             "normal": self._extra((len(units) + 1) * LANES) if normalises else -1,
             "turned": self._extra(places * LANES * width),
-            "is_hidden": hidden,
-            "passes_back": np.isin(results, sources).any(),
         }
         self._layers.append(layer)
         self.parameters += (inputs + has_bias) * stride

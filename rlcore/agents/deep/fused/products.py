@@ -21,6 +21,7 @@ from rlcore.agents.deep.fused.vectors import FLOAT, HALF, INDEX, LANES, address,
 from rlcore.protocol import Array
 
 _ROWS = 8 if HALF == 16 else 6  # what the registers hold
+_FEW = _ROWS // 2  # rows that take no longer than one, which waits for its own sums
 _TERMS = 128  # at a time, so that `right` stays in the first-level cache
 
 
@@ -72,7 +73,7 @@ def _tile(height: int, width: int) -> Callable[..., Any]:
     return primitive(tile)
 
 
-_whole_tile, _half_tile, _row_tile = _tile(_ROWS, LANES), _tile(_ROWS, HALF), _tile(1, LANES)
+_whole_tile, _half_tile, _low_tile = _tile(_ROWS, LANES), _tile(_ROWS, HALF), _tile(_FEW, LANES)
 
 
 @inner
@@ -88,8 +89,8 @@ def multiply(
                 span, goes_on = (row, rows, term, end, lane), adds | (term > 0)
                 if lane + HALF == lanes:
                     _half_tile(table, left, right, result, span, goes_on)
-                elif row + 1 == rows:
-                    _row_tile(table, left, right, result, span, goes_on)
+                elif rows - row <= _FEW:
+                    _low_tile(table, left, right, result, span, goes_on)
                 else:
                     _whole_tile(table, left, right, result, span, goes_on)
 

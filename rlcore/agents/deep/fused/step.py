@@ -14,6 +14,8 @@ class Goal(NamedTuple):
 
     objective: Objective
     dueling: bool | None
+    remembers: bool | None
+    """Whether a NEXT_VALUE that is given counts."""
     share: float
     """What each sample counts for in a batch."""
 
@@ -46,7 +48,9 @@ def _teach(goal: Goal, sheet: Sheet) -> None:
     steps = Steps(sheet.actions, *happened, sheet.allowed[NOW], sheet.allowed[NEXT])
     next_value, next_action = objective.look_ahead(passes, steps)
     known = numbers[NEXT_VALUE]
-    numbers[NEXT_VALUE] = (known == known).where(known, next_value)
+    numbers[NEXT_VALUE] = (
+        (known == known).where(known, next_value) if goal.remembers else next_value
+    )
     verdict = objective.judge(passes, steps, numbers[NEXT_VALUE], next_action)
     numbers[ERROR], numbers[GAP] = verdict.surprise, verdict.gap
     for row, figure in enumerate((verdict.loss, verdict.value, abs(verdict.error))):

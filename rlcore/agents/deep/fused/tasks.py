@@ -12,11 +12,11 @@ from numba import types
 
 from rlcore.agents.deep.fused.inputs import write_features
 from rlcore.agents.deep.fused.network import Memory, backward, forward
-from rlcore.agents.deep.fused.optimiser import add_gradient, apply_gradient
+from rlcore.agents.deep.fused.optimiser import add_gradient, apply_gradient, set_rates
 from rlcore.agents.deep.fused.vectors import (
+    HALF,
     LANES,
     data_of,
-    fill,
     inner,
     item,
     kernel,
@@ -24,6 +24,7 @@ from rlcore.agents.deep.fused.vectors import (
     primitive,
     store,
 )
+from rlcore.agents.deep.learner import Rates
 from rlcore.protocol import Array
 
 FORWARD, BACKWARD, IMPROVE = range(3)
@@ -45,7 +46,7 @@ class Shop(NamedTuple):
     categories: Array
     tasks: Array
     states: Array
-    """Of each task; and last, the seed of the noise."""
+    """Of each task; and last, the number that `run` was given."""
     inputs: Array
     picks: Array
     outputs: Array
@@ -67,8 +68,8 @@ def _exchange(_: Any, array: Any, at: Any, old: Any, new: Any) -> Any:
 
 @inner
 def _enter(at: Any, panel: int) -> None:
-    at.panel, at.base = panel, panel * at.panel_size
-    at.extras = at.base + 2 * at.values
+    at.base, at.lists = panel * at.panel_size, at.first_lists + panel * at.lists_size
+    at.extras = at.base + at.values
 
 
 @inner
@@ -79,41 +80,46 @@ def _perform(shop: Shop, noise: Array | None, task: Any, worker: int) -> None:
         layer = layers[task.layer]
         for panel in range(at.panels):
             _enter(at, panel)
-            add_gradient(memory, layer, task)
-        first, end = layer.weights + task.first, layer.weights + task.last
-        apply_gradient(shop.parameters, at.part_size, first, end, shop.rates)
+            add_gradient(memory, layer, task, work, at.gradient - task.first)
+        apply_gradient(memory, layer.weights + task.first, layer.weights + task.last, shop.rates)
         return
     _enter(at, task.panel if task.panel >= 0 else at.panels + worker)
     total, step = shop.picks[task.side, -1], outputs.shape[3]
     at.count = total - task.first if total - task.first < LANES else LANES
-    at.part, at.is_noisy = task.part * at.part_size, task.is_noisy
+    at.part, at.is_noisy, at.is_kept = task.part * at.part_size, task.is_noisy, task.panel >= 0
     at.seed = (shop.states[-1] << 24) + (task.first << 50)
     own, result = task.slot * last.outputs * step, at.base + last.result
     if task.kind == BACKWARD:
-        for unit in range(at.base + layers[0].result, at.base + at.values, LANES):
-            store(work, at.values + unit, fill(0))
+        own, result = own + task.first, at.slopes + last.result
         for unit in range(last.outputs):
-            slope = load(outputs, own + unit * step + task.first)
-            store(work, result + at.values + unit * LANES, slope)
-        store(shop.rates, len(shop.rates) - 1 - at.panel, backward(memory, layers, noise))
+            store(work, result + unit * LANES, load(outputs, own + unit * step))
+        store(shop.rates, len(shop.rates) - 1 - task.panel, backward(memory, layers, noise))
     elif at.count > 0:
         first = (task.side * shop.inputs.shape[1] + task.first) * shop.inputs.shape[2]
-        rows = at.first_rows + at.panel * at.first_terms
-        write_features(memory, shop.inputs, first, shop.categories, rows)
+        write_features(memory, shop.inputs, first, shop.categories, layers[at.first_dense])
+        is_whole = total == shop.picks[0, -1]
+        at.lanes = HALF if at.count <= HALF and not (is_whole and at.panels) else LANES
         forward(memory, layers, noise)
-        for unit in range(last.outputs):
-            source, row = result + unit * LANES, own + unit * step
-            if total == shop.picks[0, -1]:
-                store(outputs, row + task.first, load(work, source))
-            else:
-                for lane in range(at.count):
-                    sample = shop.picks[task.side, task.first + lane]
-                    store(outputs, row + sample, item(work, source + lane))
+        if is_whole:
+            own += task.first
+            for unit in range(last.outputs):
+                store(outputs, own + unit * step, load(work, result + unit * LANES))
+        else:  # the samples whose next value is known were left out
+            for lane in range(at.count):
+                sample = own + shop.picks[task.side, task.first + lane]
+                for unit in range(last.outputs):
+                    store(outputs, sample + unit * step, item(work, result + unit * LANES + lane))
 
 
 @kernel
-def run(shop: Shop, noise: Array | None, first: int, last: int) -> float:
-    """Get a range of independent tasks done, and return the sum of the panels' bounds."""
+def run(shop: Shop, noise: Array | None, first: int, last: int, number: int, rates: Rates) -> float:
+    """Get a range of independent tasks done, and return the sum of the panels' bounds.
+
+    `number` counts the updates, and seeds the noise.
+    """
+    store(shop.states, len(shop.tasks), number)
+    if shop.tasks[first].kind == IMPROVE:
+        set_rates(shop.rates, rates, number)
     for task in range(first, last):
         _exchange(shop.states, task, _DONE, _OPEN)
     for task in range(first, last):

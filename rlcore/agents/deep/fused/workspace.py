@@ -19,28 +19,29 @@ from rlcore.agents.deep.fused.tasks import BACKWARD, FORWARD, IMPROVE, Shop, ass
 from rlcore.agents.deep.fused.vectors import HALF, LANES
 from rlcore.protocol import Array
 
+NO_RATES = 0.0, 0.0, 0.0
 _CACHE_LINE = 64
 _TASK_WEIGHTS = 8192  # whose gradient stays in the first-level cache
+_FROM_PLAN = "counting", "features", "values", "panel_size", "depth", "first_dense"
 
 PLACES = record(
-    panel="being worked on",
-    base="its start",
-    extras="the start of its last part",
+    base="the start of the panel being worked on",
+    extras="of its second part",
+    lists="of its lists",
     count="of its samples",
+    lanes="that are worked out. A batch needs finite numbers even in the spare ones",
+    is_kept="whether it will be passed back",
     part="the start of the set of weights in use",
     seed="of the noise",
     is_noisy="whether there is any",
-    lists="the start of this thread's four in the table",
-    longest="the room for each",
-    counting="list: 0, 1, 2, ...",
-    values="the size of a panel's first part",
-    panel_size="and of all three",
+    slopes="the start of this thread's room for a panel's slopes",
+    gradient="and for a task's gradient",
+    spare="and for two lists",
     panels="of the batch; after those, each thread has a spare one",
+    first_lists="the start of the first one's lists",
+    lists_size="the step to the next one's",
     part_size="of a set of weights",
-    depth="layers, without the twins",
-    first_rows="as in the first dense layer",
-    first_terms="likewise",
-    first_stride="likewise",
+    **dict.fromkeys(_FROM_PLAN, "as in the plan"),
 )
 _TASK = record(
     kind="FORWARD, BACKWARD or IMPROVE",
@@ -52,8 +53,6 @@ _TASK = record(
     panel="that keeps the values, or -1 for a spare one",
     slot="among the outputs",
     layer="to improve",
-    term="the first that may use those rows",
-    terms="how many",
 )
 
 
@@ -64,13 +63,12 @@ def aligned_zeros(*shape: int) -> Array:
     return raw[skip : skip + math.prod(shape)].reshape(shape)
 
 
-def bound(kernel: Any, *arguments: Any, integers: int = 0) -> Callable[..., Any]:
-    """Return a kernel that still takes so many `integers`.
+def bound(kernel: Any, *arguments: Any, later: tuple[Any, ...] = ()) -> Callable[..., Any]:
+    """Return a kernel that still takes numbers like those in `later`.
 
     It skips Numba's look at the arguments' types, which is slow for named tuples.
     """
-    signature = *map(numba.typeof, arguments), *[numba.intp] * integers
-    return partial(kernel.compile(signature), *arguments)
+    return partial(kernel.compile(tuple(map(numba.typeof, arguments + later))), *arguments)
 
 
 @cache
@@ -84,7 +82,7 @@ def noise_table() -> Array:
 def bytes_needed(plan: Plan, samples: int, threads: int) -> int:
     """Return about the size of a workspace."""
     panels, outputs = padded(samples, LANES) // LANES, math.prod(plan.outputs)
-    floats = (panels + threads) * plan.panel_size + panels * LANES * 2 * (
+    floats = (panels + 2 * threads) * plan.panel_size + panels * LANES * 2 * (
         plan.columns + 3 * outputs
     )
     return 4 * floats
@@ -98,23 +96,25 @@ class Workspace:
     ) -> None:
         self._plan = plan
         self._starts = range(0, samples, LANES)
-        panels, first = len(self._starts) * learns, plan.layers[plan.first_dense]
-        lookups = np.tile(plan.first_rows, (panels + threads) * bool(first["rows_step"]))
-        table = np.concatenate([plan.table, lookups, np.zeros(4 * plan.longest * threads, int)])
-        workers = np.zeros(threads, PLACES)
+        panels, lists = len(self._starts) * learns, plan.panel_table
+        table = np.concatenate([plan.table, *[lists] * (panels + threads)])
+        self._rows = [self._rows_in_a_task(layer) for layer in plan.layers]
+        own = plan.values + padded(max(self._rows * plan.layers["stride"]) * learns, LANES)
+        shared, workers = (panels + threads) * plan.panel_size, np.zeros(threads, PLACES)
         for name, value in {
-            "lists": len(plan.table) + len(lookups) + 4 * plan.longest * np.arange(threads),
-            **{name: getattr(plan, name) for name in ("longest", "counting", "values", "depth")},
-            **{"panel_size": plan.panel_size, "panels": panels, "part_size": plan.parameters},
-            **{f"first_{name}": first[name] for name in ("rows", "terms", "stride")},
+            "slopes": shared + own * np.arange(threads),
+            "gradient": shared + own * np.arange(threads) + plan.values,
+            "spare": len(table) + 2 * plan.longest * np.arange(threads),
+            **{"panels": panels, "first_lists": len(plan.table), "lists_size": len(lists)},
+            **{"part_size": plan.parameters, **{name: vars(plan)[name] for name in _FROM_PLAN}},
         }.items():
             workers[name] = value
         # With an odd number of cache lines in a row, a sample's units fall in different sets.
         outputs = 1 + 4 * learns, *plan.outputs, padded(samples, LANES) + HALF
         self.shop = Shop(
             parameters=parameters.reshape(-1),
-            work=aligned_zeros((panels + threads) * plan.panel_size),
-            table=table,
+            work=aligned_zeros(shared + own * threads),
+            table=np.pad(table, (0, 2 * plan.longest * threads)),
             workers=workers,
             layers=plan.layers,
             categories=plan.categories,
@@ -133,42 +133,37 @@ class Workspace:
     ) -> list[Any]:
         """Return the tasks that pass one side's inputs through one set of weights."""
         return [
-            (FORWARD, start, 0, side, part, is_noisy, panel if keeps else -1, slot, 0, 0, 0)
+            (FORWARD, start, 0, side, part, is_noisy, panel if keeps else -1, slot, 0)
             for panel, start in enumerate(self._starts)
         ]
 
     def backward(self) -> list[Any]:
         """Return the tasks that pass the slopes, which are the last outputs, back."""
         slot = len(self.shop.outputs) - 1
-        return [(BACKWARD, at, 0, 0, 0, 1, at // LANES, slot, 0, 0, 0) for at in self._starts]
+        return [(BACKWARD, at, 0, 0, 0, 1, at // LANES, slot, 0) for at in self._starts]
 
     def improve(self) -> list[Any]:
         """Return the tasks that each find the gradient of some rows of weights, and apply it."""
-        tasks, layers = [], self._plan.layers
-        ends = [*layers["weights"][1:], self._plan.parameters]
-        for index, (layer, end) in enumerate(zip(layers, ends, strict=True)):
-            stride = layer["stride"]
-            rows = (end - layer["weights"]) // stride
-            pieces = max(1, round(rows * stride * min(layer["places"], 8) / _TASK_WEIGHTS))
-            step = padded(-(-rows // pieces), 8)
-            for row in range(0, rows, step):
-                last = min(row + step, rows)
-                terms = (0, layer["terms"]) if layer["rows_step"] else (row, last - row)
-                tasks.append((IMPROVE, row * stride, last * stride, 0, 0, 0, 0, 0, index, *terms))
-        return tasks
+        return [
+            (IMPROVE, row * stride, min(row + step, rows) * stride, 0, 0, 0, 0, 0, index)
+            for index, (rows, stride) in enumerate(self._plan.layers[["height", "stride"]].tolist())
+            for step in [self._rows[index]]
+            for row in range(0, rows, step)
+        ]
+
+    @staticmethod
+    def _rows_in_a_task(layer: Any) -> int:
+        work = layer["height"] * layer["stride"] * min(layer["places"], 8)
+        return padded(-(-layer["height"] // max(1, round(work / _TASK_WEIGHTS))), 8)
 
     def schedule(self, *stages: list[Any]) -> list[int]:
         """Take lists of independent tasks, and return where each starts and the last ends."""
         tasks = np.array([task for stage in stages for task in stage], _TASK)
         self.shop = self.shop._replace(tasks=tasks, states=np.zeros(len(tasks) + 1, np.int64))
-        self.run = bound(run, self.shop, self._noise, integers=2)
+        self.run = bound(run, self.shop, self._noise, later=(0, 0, 0, NO_RATES))
         if self._helpers:
-            self._assist = bound(assist, self.shop, self._noise, integers=1)
+            self._assist = bound(assist, self.shop, self._noise, later=(0,))
         return list(accumulate(map(len, stages), initial=0))
-
-    def seed_noise(self, seed: int) -> None:
-        """Choose the noise of the next passes."""
-        self.shop.states[-1] = seed
 
     def read(self, observations: Array, known: Array, scaling: Array) -> None:
         """Take in the observations of each side. See `standardise`."""
