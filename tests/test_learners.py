@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
 from unittest.mock import patch
@@ -96,13 +97,19 @@ def batch_for(learner, seed=0, masked=True):
     return batch
 
 
-def assert_twins(**keywords):
-    # The two draw their noise in different ways, so here every draw is the same.
-    same_noise = np.full_like(workspace.noise_table(), -0.7)
+@contextmanager
+def the_same_noise():
+    """The two learners draw their noise in different ways, so here every draw is the same."""
+    table = np.full_like(workspace.noise_table(), -0.7)
     with (
-        patch.object(workspace, "noise_table", lambda: same_noise),
+        patch.object(workspace, "noise_table", lambda: table),
         patch.object(torch, "randn", lambda *size, **_: torch.full(size, -0.49)),
     ):
+        yield
+
+
+def assert_twins(**keywords):
+    with the_same_noise():
         learners = [build(backend, **keywords) for backend in BACKENDS]
         for seed in range(3):
             batches = [batch_for(learner, seed, masked=seed != 1) for learner in learners]
@@ -304,6 +311,28 @@ def test_a_remembered_next_value_is_used_and_the_others_are_filled_in():
     partly.observations[1, ::3] = 0
     learner.update(partly, STILL)
     np.testing.assert_array_equal(partly.numbers, whole.numbers)
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+def test_rare_categories_step_without_momentum_and_their_followers_catch_up(noisy):
+    keywords = {"space": MIXED, "hidden": (20,), "batch_size": 7, "rare_from": 70, "noisy": noisy}
+    rare, states = np.s_[:, 3:73], []
+    for backend in BACKENDS:
+        learner = build(backend, **keywords)
+        start, batch = copy.deepcopy(learner.state_dict()), batch_for(learner)
+        with the_same_noise():
+            for update in range(64):
+                batch.numbers[WEIGHT] *= update == 0
+                learner.update(batch, (1e-3 * (update < 9), 0.1, 0.02))
+                if update == 0:
+                    stepped = learner.state_dict()["online"]["linear0.weight"].copy()
+        states.append(learner.state_dict())
+        moved = (stepped != start["online"]["linear0.weight"])[rare].any(0)
+        assert set(np.flatnonzero(moved)) == set(batch.observations[0, :, 1])
+        assert (states[-1]["online"]["linear0.weight"] == stepped)[rare].all()
+    for part, name in product(PARTS, ["linear0.weight", "linear0.weight_noise"][: 1 + noisy]):
+        tolerance = {"rtol": 0.04} if "moment" in part else {"atol": 1e-4}
+        np.testing.assert_allclose(*(state[part][name][rare] for state in states), **tolerance)
 
 
 def test_remembered_targets_follow_the_ring_and_the_target():

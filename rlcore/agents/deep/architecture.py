@@ -66,6 +66,25 @@ def convolved(
     return pairs
 
 
+def feature_ends(coder: ObservationCoder, plans: Sequence[Convolutions]) -> Array:
+    """Return where each column's features end, among the inputs of the first dense layer."""
+    counts = np.maximum(coder.one_hot_counts(), 1)
+    for image, plan in convolved(coder, plans):
+        *_, (shape, _, places) = fitted_layers(image, plan)
+        counts[image.columns] = 0
+        counts[image.columns.start] = shape[0] * places
+    return np.cumsum(counts)
+
+
+def rare_features(settings: "Settings", coder: ObservationCoder) -> list[slice]:
+    """Return the one-hot features that learn without momentum. See `Settings.rare_from`."""
+    if settings.hidden is None or not settings.rare_from:
+        return []
+    counts, ends = coder.one_hot_counts(), feature_ends(coder, settings.convolutions)
+    columns = np.flatnonzero(counts >= settings.rare_from)
+    return [slice(int(ends[c] - counts[c]), int(ends[c])) for c in columns]
+
+
 def convolution_name(part: int, layer: int) -> str:
     """Return where the network has a layer for the observation's leaf with this number."""
     return f"encoder.parts.{part}.conv{layer}"
@@ -80,13 +99,13 @@ def initial_weights(
     settings: "Settings", coder: ObservationCoder, levels: int, generator: np.random.Generator
 ) -> Weights:
     """Draw the weights from the distribution that torch's layers use."""
-    shapes: dict[str, tuple[int, ...]] = {}
-    features = coder.feature_count
-    for image, plan in convolved(coder, settings.convolutions):
-        for number, (shape, _, places) in enumerate(fitted_layers(image, plan)):
-            shapes[convolution_name(coder.leaves.index(image.leaf), number)] = shape
-            outputs = shape[0] * places
-        features += outputs - image.leaf.size
+    shapes: dict[str, tuple[int, ...]] = {
+        convolution_name(coder.leaves.index(image.leaf), number): shape
+        for image, plan in convolved(coder, settings.convolutions)
+        for number, (shape, _, _) in enumerate(fitted_layers(image, plan))
+    }
+    features = coder.feature_count  # which may be too large for NumPy
+    features = int(feature_ends(coder, settings.convolutions)[-1]) if shapes else features
     widths = features, *(settings.hidden or ()), (levels + settings.dueling) * settings.atoms
     dense = {f"linear{number}": pair[::-1] for number, pair in enumerate(pairwise(widths))}
     count = sum(map(math.prod, (dense | shapes).values())) * (1 + settings.noisy)

@@ -69,6 +69,7 @@ def upgrade(state: State) -> State:
     """Add what later formats keep, and rewrite what they keep in another way."""
     description, learning = state["description"], state["learning"]
     settings = {**_OFF, "convolutions": (), "loss": None, "seed": None, **description["settings"]}
+    settings["rare_from"] = 0
     for name in ("prioritized", "distribution"):
         if settings[name]:
             settings[name] = {"kind": settings[name][0], **settings[name][1]}

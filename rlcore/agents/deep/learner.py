@@ -155,7 +155,8 @@ class Learner(ABC):
             for array, saved in pairs:
                 array[...] = saved
         self.updates = updates
-        self.aim()
+        if self._keeper.head is not self.objective.head:
+            self.aim()
 
     def _checked(self, part: str, name: str, saved: Any, array: Any) -> Any:
         label, present = f"{name} of the {part} weights", self.plain(array)

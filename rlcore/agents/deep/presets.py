@@ -30,6 +30,7 @@ CLASSIC: dict[str, Any] = {
     "average_rate": 0.0,
     "cut_returns": False,
     "longest_silence": 0,
+    "rare_from": 0,
     "huber_threshold": 1.0,
 }
 _SMALL_IMAGES: dict[str, Any] = {

@@ -179,6 +179,12 @@ class Settings(settings.Settings):
     """Start with all values tied at 0, so that actions stay random until a reward is seen."""
     longest_silence: int = setting(1000, count)
     """Retire the steps before the first reward if there were more than this, unless it is 0."""
+    rare_from: int = setting(1024, count)
+    """A one-hot input with so many categories learns without momentum, unless this is 0.
+
+    Then a category's weights move only when it is in the batch, by about as much as Adam would
+    have moved them by the time it recurs.
+    """
     huber_threshold: float = setting(SQUARED, positive)
     """Where the loss turns from squared to linear."""
 

@@ -33,6 +33,13 @@ class Memory(NamedTuple):
 
 
 @inner
+def enter(at: Any, panel: int) -> None:
+    """Turn to a panel."""
+    at.base, at.lists = panel * at.panel_size, at.first_lists + panel * at.lists_size
+    at.extras = at.base + at.values
+
+
+@inner
 def _list_live(memory: Memory, base: int, lists: Any, count: int, result: int) -> int:
     """Copy two `lists` of `count` units and offsets, but for units that are 0 in every sample.
 

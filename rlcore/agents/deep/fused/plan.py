@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rlcore.agents.deep.architecture import Weights, convolution_name, convolved
+from rlcore.agents.deep.architecture import Weights, convolution_name, convolved, rare_features
 from rlcore.agents.deep.fused.vectors import HALF, LANES
 from rlcore.agents.deep.settings import Settings
 from rlcore.protocol import Array
@@ -88,6 +88,9 @@ class Plan:
             self._layers[-1].update({key: layer[key] for key in ("rows", "skips", "passes_back")})
 
         first = self._layers[self.first_dense]
+        self.rare = {self.first_dense: rare_features(settings, coder)}
+        """The rows of weights without momentum, in each layer that may have any."""
+        self.rare[first["twin"] or self.first_dense] = self.rare[self.first_dense]
         self.categories = np.array(categories, CATEGORY)
         self.categories["row"] *= first["stride"]
         self.longest = max(max(layer["terms"], layer["outputs"], LANES) for layer in self._layers)

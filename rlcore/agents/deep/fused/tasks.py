@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from numba import types
 
 from rlcore.agents.deep.fused.inputs import write_features
-from rlcore.agents.deep.fused.network import Memory, backward, forward
-from rlcore.agents.deep.fused.optimiser import add_gradient, apply_gradient, set_rates
+from rlcore.agents.deep.fused.network import Memory, backward, enter, forward
+from rlcore.agents.deep.fused.optimiser import improve, set_rates
 from rlcore.agents.deep.fused.vectors import (
     HALF,
     LANES,
@@ -52,7 +52,7 @@ class Shop(NamedTuple):
     outputs: Array
     """(passes, then the slopes of the first; the last layer's units; atoms; samples)"""
     rates: Array
-    """Those of `apply_gradient`; then for each panel, the bound that `backward` found."""
+    """Those of `set_rates`; then for each panel, the bound that `backward` found."""
 
 
 @primitive
@@ -67,23 +67,13 @@ def _exchange(_: Any, array: Any, at: Any, old: Any, new: Any) -> Any:
 
 
 @inner
-def _enter(at: Any, panel: int) -> None:
-    at.base, at.lists = panel * at.panel_size, at.first_lists + panel * at.lists_size
-    at.extras = at.base + at.values
-
-
-@inner
 def _perform(shop: Shop, noise: Array | None, task: Any, worker: int) -> None:
     at, layers, work, outputs = shop.workers[worker], shop.layers, shop.work, shop.outputs
     memory, last = Memory(shop.parameters, work, shop.table, at), layers[at.depth - 1]
     if task.kind == IMPROVE:
-        layer = layers[task.layer]
-        for panel in range(at.panels):
-            _enter(at, panel)
-            add_gradient(memory, layer, task, work, at.gradient - task.first)
-        apply_gradient(memory, layer.weights + task.first, layer.weights + task.last, shop.rates)
+        improve(memory, layers[task.layer], task, shop.rates, shop.states[-1])
         return
-    _enter(at, task.panel if task.panel >= 0 else at.panels + worker)
+    enter(at, task.panel if task.panel >= 0 else at.panels + worker)
     total, step = shop.picks[task.side, -1], outputs.shape[3]
     at.count = total - task.first if total - task.first < LANES else LANES
     at.part, at.is_noisy, at.is_kept = task.part * at.part_size, task.is_noisy, task.panel >= 0

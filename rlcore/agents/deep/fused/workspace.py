@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from threading import Thread
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from rlcore import rules
 from rlcore.agents.deep.fused.inputs import standardise
 from rlcore.agents.deep.fused.network import NOISE_SIZE
-from rlcore.agents.deep.fused.optimiser import AVERAGE_RATE
+from rlcore.agents.deep.fused.optimiser import RATES_SIZE
 from rlcore.agents.deep.fused.plan import Plan, padded, record
 from rlcore.agents.deep.fused.tasks import BACKWARD, FORWARD, IMPROVE, Shop, assist, run
 from rlcore.agents.deep.fused.vectors import HALF, LANES
@@ -53,6 +53,7 @@ _TASK = record(
     panel="that keeps the values, or -1 for a spare one",
     slot="among the outputs",
     layer="to improve",
+    is_rare="whether those rows have no momentum",
 )
 
 
@@ -123,7 +124,7 @@ class Workspace:
             inputs=aligned_zeros(1 + learns, samples, plan.columns),
             picks=np.zeros((1 + learns, samples + 1), np.int64),
             outputs=aligned_zeros(*outputs),
-            rates=np.zeros(AVERAGE_RATE + 1 + panels, np.float32),
+            rates=np.zeros(RATES_SIZE + panels, np.float32),
         )
         self._noise = noise_table() if plan.depth < len(plan.layers) else None
         self._helpers: list[Thread] = [Thread()] * (threads - 1)
@@ -133,23 +134,28 @@ class Workspace:
     ) -> list[Any]:
         """Return the tasks that pass one side's inputs through one set of weights."""
         return [
-            (FORWARD, start, 0, side, part, is_noisy, panel if keeps else -1, slot, 0)
+            (FORWARD, start, 0, side, part, is_noisy, panel if keeps else -1, slot, 0, 0)
             for panel, start in enumerate(self._starts)
         ]
 
     def backward(self) -> list[Any]:
         """Return the tasks that pass the slopes, which are the last outputs, back."""
         slot = len(self.shop.outputs) - 1
-        return [(BACKWARD, at, 0, 0, 0, 1, at // LANES, slot, 0) for at in self._starts]
+        return [(BACKWARD, at, 0, 0, 0, 1, at // LANES, slot, 0, 0) for at in self._starts]
 
     def improve(self) -> list[Any]:
         """Return the tasks that each find the gradient of some rows of weights, and apply it."""
-        return [
-            (IMPROVE, row * stride, min(row + step, rows) * stride, 0, 0, 0, 0, 0, index)
-            for index, (rows, stride) in enumerate(self._plan.layers[["height", "stride"]].tolist())
-            for step in [self._rows[index]]
-            for row in range(0, rows, step)
-        ]
+        tasks = []
+        for index, (rows, stride) in enumerate(self._plan.layers[["height", "stride"]].tolist()):
+            rare = [
+                end for span in self._plan.rare.get(index, ()) for end in (span.start, span.stop)
+            ]
+            for piece, (start, stop) in enumerate(pairwise([0, *rare, rows])):
+                step = rows if piece % 2 else self._rows[index]
+                for row in range(start, stop, step):
+                    span = row * stride, min(row + step, stop) * stride
+                    tasks.append((IMPROVE, *span, 0, 0, 0, 0, 0, index, piece % 2))
+        return tasks
 
     @staticmethod
     def _rows_in_a_task(layer: Any) -> int:

@@ -80,4 +80,6 @@ class Atoms(HeadKeeper):
         return {"largest_reward": self._largest_reward, "reach": self._reach}
 
     def load_state_dict(self, state: State) -> None:
-        self._place(*(checks.number(name, state[name], 0, 3e38) for name in self.state_dict()))
+        saved = {name: checks.number(name, state[name], 0, 3e38) for name in self.state_dict()}
+        if saved != self.state_dict():
+            self._place(**saved)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlcore.agents.deep.architecture import rare_features
 from rlcore.agents.deep.heads.layout import Layout
 from rlcore.agents.deep.learner import PARTS, Learner, Rates, diverged
 from rlcore.agents.deep.pytorch.model import Model, tensors_of
@@ -41,7 +42,7 @@ class TorchLearner(Learner):
         self.model, self._network = Model(network, settings, layout, coder, scaling, seed), network
         self._target = copy.deepcopy(network).eval()
         self._average = copy.deepcopy(self._target) if settings.average_rate else None
-        self._adam = Adam(network)
+        self._adam = Adam(network, rare_features(settings, coder))
         modules = (m for m in (network, self._target, self._average) if m is not None)
         self._parameters = {id(module): list(module.parameters()) for module in modules}
         # Only CUDA's Adam is known to skip a step by itself. MPS's ignores `found_inf`.

@@ -14,7 +14,8 @@ _FLUSH_EVERY = 100  # updates; too few for a moment to decay from NEGLIGIBLE to 
 class Adam:
     """Calls torch's fused kernel directly: its optimiser class costs more than a small step."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, rare: list[slice]) -> None:
+        """The first dense layer's weights for the `rare` features get no momentum."""
         self._parameters = {n: p for n, p in network.named_parameters() if p.is_floating_point()}
         if not self._parameters:
             raise ValueError("network has no parameters to train")
@@ -23,6 +24,8 @@ class Adam:
         )
         self._counts: dict[str, Tensor] = {}
         self._updates = 0
+        weights = [name for name in self._parameters if name.startswith("linear0.weight")]
+        self._rare = [(name, span) for name in weights for span in rare]
 
     def trained(self) -> dict[str, Tensor]:
         """Return the parameters that are not frozen."""
@@ -47,6 +50,10 @@ class Adam:
                 n: torch.full((), count, dtype=torch.float32, device=p.device)
                 for n, p in trained.items()
             }
+        rare = [(name, span) for name, span in self._rare if name in trained]
+        for name, span in rare:  # the moment that Adam's step turns into the gradient itself
+            gradient = gradients[list(trained).index(name)][:, span]
+            self.first[name][:, span] = gradient * (1 - ADAM_BETAS[0] ** updates)
         adam(
             list(trained.values()),
             list(map(_laid_out_like, trained.values(), gradients)),
@@ -64,6 +71,8 @@ class Adam:
             eps=ADAM_EPSILON,
             maximize=False,
         )
+        for name, span in rare:
+            self.first[name][:, span] = 0
         self._updates = updates + 1
         if self._updates % _FLUSH_EVERY == 0:
             for moment in first + second:
