@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlcore.protocol import Array, State
+from rlcore.protocol import State
 from rlcore.support import checks
 from rlcore.support.parts import describe_function
 
@@ -20,7 +20,7 @@ class _Span:
     per: str = "step"
 
     def __post_init__(self) -> None:
-        checks.choice("per", self.per, ("step", "episode", "visit"))
+        checks.choice("per", self.per, ("step", "episode", "visit", "reversal"))
         self._set(start=checks.number("start", self.start), end=checks.number("end", self.end))
 
     def _set(self, **values: float) -> None:
@@ -37,7 +37,8 @@ class LinearSchedule(_Span):
     """A straight line from `start` to `end` over `duration`, and `end` from then on.
 
     `schedule(t)` is the value after `t` of what `per` names: `"step"`, `"episode"` or, for a
-    table's learning rate, `"visit"` (updates of the same entry, from the first that moved it).
+    table's learning rate, `"visit"` (updates of the same entry, from the first that moved it)
+    or `"reversal"` (those whose error had the opposite sign to the one before; Kesten 1958).
     """
 
     duration: float
@@ -50,9 +51,6 @@ class LinearSchedule(_Span):
         if t >= self.duration:
             return self.end
         return self.start + (self.end - self.start) * t / self.duration
-
-    def each(self, t: Array) -> Array:
-        return np.asarray(np.interp(t, (0, self.duration), (self.start, self.end)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,9 +67,6 @@ class ExponentialSchedule(_Span):
     def __call__(self, t: float) -> float:
         value: float = self.start * self.decay**t
         return value if value > self.end else self.end
-
-    def each(self, t: Array) -> Array:
-        return np.maximum(self.start * self.decay**t, self.end)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,9 +89,6 @@ class InverseSchedule(_Span):
     def __call__(self, t: float) -> float:
         value: float = self.start * (self.scale / (self.scale + t)) ** self.power
         return value if value > self.end else self.end
-
-    def each(self, t: Array) -> Array:
-        return np.maximum(self.start * (self.scale / (self.scale + t)) ** self.power, self.end)
 
 
 class OwnSchedule:
@@ -127,9 +119,9 @@ def check_setting(name: str, value: Any, high: float = math.inf, visits: bool = 
     if type(value) in SCHEDULES:
         checks.number(f"the start of {name}", value.start, 0, high)
         checks.number(f"the end of {name}", value.end, 0, high)
-        if value.per == "visit" and not visits:
+        if value.per in ("visit", "reversal") and not visits:
             raise ValueError(
-                f"{name} can't use per=\"visit\", which is for a table's learning_rate"
+                f"{name} can't use per={value.per!r}, which is for a table's learning_rate"
             )
     elif not callable(value):
         return checks.number(name, value, 0, high)

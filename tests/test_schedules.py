@@ -18,7 +18,6 @@ TIMES = [0, 1, 2, 4, 10**9]
 )
 def test_values(schedule, values):
     assert [schedule(t) for t in TIMES] == pytest.approx(values)
-    assert schedule.each(np.array(TIMES)).tolist() == pytest.approx(values)
 
 
 @pytest.mark.parametrize(("per", "expected"), [("step", 0.7), ("episode", 0.9)])

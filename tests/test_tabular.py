@@ -115,11 +115,10 @@ def test_double_q_judges_one_tables_choice_by_the_other():
     outcomes = set()
     for seed in range(8):
         agent = QTable(STATES, ACTIONS, rule="double_q", learning_rate=1, gamma=1, seed=seed)
-        agent.table[1], agent._split[1] = (5, 4), (3, -2)  # the tables are (8, 2) and (2, 6)
+        split = agent.learning_state(False)["split"]
+        agent.table[1], split[1] = (5, 4), (3, -2)  # the tables are (8, 2) and (2, 6)
         agent.observe(0, 0, 0, 1, False, False)
-        outcomes.add(
-            (agent.table[0, 0] + agent._split[0, 0], agent.table[0, 0] - agent._split[0, 0])
-        )
+        outcomes.add((agent.table[0, 0] + split[0, 0], agent.table[0, 0] - split[0, 0]))
     assert outcomes == {(2, 0), (0, 2)}
 
 
@@ -158,7 +157,7 @@ def test_traces_fade_out_so_their_cost_is_bounded():
     agent = QTable(spaces.Discrete(10**6), ACTIONS, rule="sarsa", trace_decay=0.5)
     for state in range(500):
         agent.observe(state, 0, 1, state + 1, False, False)
-    assert 10 < agent.trajectory.pending[0].live < 40
+    assert 10 < len(agent.learning_state(False)["pending"]["traces"]) < 40
 
 
 def test_tiles_share_the_learning_rate():

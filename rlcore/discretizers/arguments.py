@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from rlcore.protocol import Array
 from rlcore.spaces.values import numeric
 from rlcore.support import checks
 
@@ -30,11 +31,11 @@ def check_grid(bins: Any, low: Any, high: Any) -> tuple[list[int], list[float], 
     return check_bins(bins, dimensions), lows, highs
 
 
-def check_obs(obs: Any, dimensions: int) -> list[float]:
+def check_obs(obs: Any, dimensions: int) -> Array:
     """Return an observation's numbers."""
-    values: list[float] = numeric(obs, "obs").ravel().tolist()
+    values = numeric(obs, "obs").ravel()
     if len(values) != dimensions:
         raise ValueError(f"obs has {len(values)} numbers, for {dimensions} dimensions")
-    if not all(map(math.isfinite, values)):
+    if not all(map(math.isfinite, values.tolist())):
         raise ValueError("obs contains NaN or infinity")
     return values

@@ -45,6 +45,7 @@ class Discretizer:
         self._edges = [_check_edges(inner, number) for number, inner in enumerate(edges)]
         if not self._edges:
             raise ValueError("a Discretizer needs at least one dimension")
+        self._edge_arrays = self.edges
 
     @classmethod
     def from_space(cls, space: Space[Any], bins: ArrayLike) -> Self:
@@ -94,11 +95,20 @@ class Discretizer:
 
     def __call__(self, obs: ArrayLike) -> int:
         """Return the cell of an observation, below `n`."""
-        values = check_obs(obs, len(self._edges))
+        return self.locate(check_obs(obs, len(self._edges)))
+
+    def locate(self, numbers: Array) -> int:
         cell = 0
-        for inner, value in zip(self._edges, values, strict=True):
+        for inner, value in zip(self._edges, numbers.tolist(), strict=True):
             cell = cell * (len(inner) + 1) + bisect_right(inner, value)
         return cell
+
+    def locate_all(self, batch: Array) -> Array:
+        columns = zip(self._edge_arrays, batch.T, strict=True)
+        cells = np.zeros(len(batch), np.int64)
+        for inner, column in columns:
+            cells = cells * (len(inner) + 1) + inner.searchsorted(column, "right")
+        return cells
 
     def widened(self, dimensions: int) -> "Discretizer":
         return Discretizer(edges=self._edges * dimensions) if self._one_for_all else self

@@ -1,7 +1,8 @@
 """Overlapping grids."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from itertools import accumulate
 
 import numpy as np
@@ -48,11 +49,11 @@ class TileCoder:
         with allocating(8 * self._n, what, "Lower bins or tilings, or use groups"):
             tiling = np.arange(self._tilings)[:, None]
             self._shifts = tiling * (2 * np.arange(len(counts)) + 1) % tilings / tilings
-        self._strides = np.zeros((len(counts), len(sizes)))
+        self._strides = np.zeros((len(counts), len(sizes)), np.int64)
         for column, group in enumerate(self._groups):
             self._strides[group, column] = strides(self._bins[group] + 1)
         self._firsts = tiling * sum(sizes) + list(accumulate(sizes[:-1], initial=0))
-        self._tiles_per_unit = self._bins / (self._high - self._low)
+        self._bounds = np.array([lows, highs, counts], float)
 
     @property
     def bins(self) -> tuple[int, ...]:
@@ -64,16 +65,23 @@ class TileCoder:
         """The number of tiles."""
         return self._n
 
+    @property
+    def active(self) -> int:
+        """The number of tiles that an observation is in: one for each tiling of each group."""
+        return int(self._firsts.size)
+
     def __call__(self, obs: ArrayLike) -> Array:
-        """Return the active tiles, each below `n`: one for each tiling of each group."""
-        values = np.array(check_obs(obs, len(self._bins)))
-        inside = (
-            np.minimum(np.maximum(values, self._low), self._high) - self._low
-        ) * self._tiles_per_unit
-        # Rounding must not leave the upper bound just short of the last tile.
-        position = np.where(values < self._high, inside, self._bins)
-        cells = np.floor(position + self._shifts)
-        tiles: Array = (cells.dot(self._strides) + self._firsts).astype(np.int64).ravel()
+        """Return the active tiles, each below `n`."""
+        return self.locate(check_obs(obs, len(self._bins)))
+
+    def locate(self, numbers: Array) -> Array:
+        tiles: Array = self.locate_all(numbers[None])[0]
+        return tiles
+
+    def locate_all(self, batch: Array) -> Array:
+        tiles = np.empty((len(batch), self._firsts.size), np.int64)
+        grids = self._bounds, self._shifts, self._strides, self._firsts
+        _tile_kernel()(np.ascontiguousarray(batch, float), *grids, tiles)
         return tiles
 
     def widened(self, dimensions: int) -> "TileCoder":
@@ -88,7 +96,14 @@ class TileCoder:
         return {**grid, "tilings": self._tilings, "groups": self._groups}
 
     def __repr__(self) -> str:
-        return f"<TileCoder with {self._n:,} tiles, {self._firsts.size} active>"
+        return f"<TileCoder with {self._n:,} tiles, {self.active} active>"
+
+
+@cache
+def _tile_kernel() -> Callable[..., None]:
+    from rlcore.discretizers.tile_kernel import find_tiles
+
+    return find_tiles
 
 
 def _check_groups(groups: Iterable[Iterable[int]] | None, dimensions: int) -> list[list[int]]:

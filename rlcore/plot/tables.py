@@ -49,14 +49,14 @@ def observation_histograms(
 
 
 def table_heatmap(agent: QTable) -> Figure:
-    """Plot a table's values, with unvisited entries in grey and their share in the title.
+    """Plot a table's values, with entries neither visited nor assigned in grey.
 
     A long table is folded like lines of text, and a pixel is then the mean of the visited entries
     in it.
     """
     if not isinstance(agent, QTable):
         raise TypeError(f"agent must be a QTable, not a {type(agent).__name__}")
-    table, visited = agent.table, agent.visited
+    table, visited = agent.table, agent.known
     figure = new_figure(6.5, 5)
     axes = figure.add_subplot()
     if len(table) <= _PIXELS:

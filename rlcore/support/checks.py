@@ -73,6 +73,19 @@ def finite_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     return numbers
 
 
+def within(name: str, values: Array, low: float, high: float) -> None:
+    """Refuse an array with a number outside [low, high], or NaN."""
+    if not ((values >= low) & (values <= high)).all():
+        raise ValueError(f"{name} must be between {low:g} and {high:g}")
+
+
+def indices(name: str, values: Array, count: int) -> None:
+    """Refuse an array that holds anything but whole numbers from 0 to `count` - 1."""
+    within(name, values, 0, count - 1)
+    if values.dtype.kind == "f" and (values % 1).any():
+        raise ValueError(f"{name} must be whole numbers")
+
+
 def same(saved: Any, present: Any, name: str) -> None:
     """Refuse two descriptions that differ, naming the first difference."""
     if isinstance(saved, dict) and isinstance(present, dict):

@@ -1,75 +1,128 @@
 """Dyna (Sutton 1990), with a model that counts outcomes and so is right under chance."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlcore.agents.tabular.kernels import COUNT, DISCOUNT, NEXT_STATE, PAIR, REWARDS, plan
+from rlcore import rules
+from rlcore.agents.tabular import entries
+from rlcore.agents.tabular.records import PER_VISIT, Memory, with_room
+from rlcore.agents.tabular.values import lazy_zeros
 from rlcore.protocol import Array, State
+from rlcore.support import checks
+
+PAIR, NEXT_STATE, DISCOUNT, COUNT, REWARDS, SIBLING = range(6)
+"""An outcome. SIBLING is an earlier outcome of the same state and action, or -1."""
+OUTCOMES, PAIRS, ZERO = range(3)
+"""The sizes of a model, and a constant."""
 
 
-def with_room(array: Array, rows: int) -> Array:
-    """Return the array, or a longer copy if it has fewer rows."""
-    return array if rows <= len(array) else np.resize(array, (2 * rows, *array.shape[1:]))
+class Seen(NamedTuple):
+    """A model's arrays. `newest` has, for each entry, 1 more than its newest outcome, or 0."""
+
+    sizes: Array
+    outcomes: Array
+    allowed: Array
+    pairs: Array
+    newest: Array
+
+
+def remember(
+    seen: Seen, pair: int, reward: float, discount: float, next_state: int, next_mask: Array
+) -> bool:
+    """Count an outcome of the table's flat entry `pair`, unless the model lacks room."""
+    outcomes, outcome = seen.outcomes, int(seen.newest[pair]) - 1
+    if seen.sizes[OUTCOMES] == len(outcomes):
+        return False
+    while outcome >= 0:
+        same = (
+            outcomes[outcome, NEXT_STATE] == next_state and outcomes[outcome, DISCOUNT] == discount
+        )
+        for choice in range(len(next_mask) if same else 0):
+            same = same and seen.allowed[outcome, choice] == (next_mask[choice] != 0)
+        if same:
+            break
+        outcome = int(outcomes[outcome, SIBLING])
+    if outcome < 0:
+        outcome = link(seen, pair)
+        outcomes[outcome, NEXT_STATE], outcomes[outcome, DISCOUNT] = next_state, discount
+        for choice in range(len(next_mask)):
+            seen.allowed[outcome, choice] = next_mask[choice] != 0
+    outcomes[outcome, COUNT] += 1
+    outcomes[outcome, REWARDS] += reward
+    return True
+
+
+def link(seen: Seen, pair: int) -> Any:
+    """Make the next row of `outcomes` the newest of a pair, and return it."""
+    outcome = seen.sizes[OUTCOMES]
+    if not seen.newest[pair]:
+        seen.pairs[seen.sizes[PAIRS]] = pair
+        seen.sizes[PAIRS] += 1
+    seen.outcomes[outcome, PAIR], seen.outcomes[outcome, SIBLING] = pair, seen.newest[pair] - 1
+    seen.newest[pair] = seen.sizes[OUTCOMES] = outcome + 1
+    return outcome
+
+
+def plan(memory: Memory, seen: Seen, own_rule: Callable[[Array, Array], float] | None) -> None:
+    """Back up random pairs through all their outcomes."""
+    control, outcomes = memory.control[0], seen.outcomes
+    for _ in range(control.planning_steps):
+        place, side = entries.draw(control, seen.sizes[PAIRS]), entries.draw_side(control)
+        pair, total, count = seen.pairs[place], 0.0, 0.0
+        outcome = int(seen.newest[pair]) - 1
+        while outcome >= 0:
+            rows, mask = outcomes[outcome, NEXT_STATE : NEXT_STATE + 1], seen.allowed[outcome]
+            weight = outcomes[outcome, COUNT] * outcomes[outcome, DISCOUNT]
+            if weight == 0:
+                next_value = 0.0
+            elif own_rule is None:
+                next_value = entries.state_value(memory, rows, mask, side)
+            else:
+                next_value = own_rule(rows, mask)
+            total += rules.td_target(outcomes[outcome, REWARDS], weight, next_value)
+            count += outcomes[outcome, COUNT]
+            outcome = int(outcomes[outcome, SIBLING])
+        first_row = seen.sizes[ZERO:]  # in which a flat entry serves as the action
+        entries.notice(memory, first_row, pair)
+        knows_more = count < min(memory.notes[pair].count, entries.TRUST)
+        if not (knows_more and control.rates.per >= PER_VISIT):
+            error = total / count - entries.value_in(memory, first_row, pair, side)
+            entries.move(memory, pair, side, control.rate * error)
 
 
 class Model:
     """Every outcome seen for each state and action. Its size does not grow with repeats."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self._states, self._width = shape
-        self._clear()
+    def __init__(self, shape: tuple[int, ...], state: State | None = None, gamma: float = 1):
+        states, width = shape
+        outcomes, allowed = np.zeros((0, 6)), np.zeros((0, width), bool)
+        if state is not None:
+            count = len(state["outcomes"])
+            outcomes = checks.finite_array("outcomes", state["outcomes"], (count, 6)).astype(float)
+            allowed = checks.array("allowed", state["allowed"], (count, width)) != 0
+            checks.indices("the model's entries", outcomes[:, PAIR], states * width)
+            checks.indices("the model's states", outcomes[:, NEXT_STATE], states)
+            checks.within("the model's discounts", outcomes[:, DISCOUNT], 0, gamma)
+            checks.within("the model's counts", outcomes[:, COUNT], 1, np.inf)
+        pairs, newest = np.zeros(len(outcomes), np.int64), lazy_zeros(states * width, np.int64)
+        self.seen = Seen(np.zeros(3, np.int64), outcomes, allowed, pairs, newest)
+        for pair in outcomes[:, PAIR].astype(int).tolist():
+            link(self.seen, pair)
 
-    def _clear(self) -> None:
-        self._pairs: dict[int, int] = {}
-        self._known: dict[tuple[int, int, float, bytes], int] = {}
-        self._newest = np.zeros(0, np.int64)
-        self._outcomes, self._allowed = np.zeros((0, 6)), np.zeros((0, self._width), bool)
-        self._everything = np.ones(self._width, bool)
+    def make_room(self) -> None:
+        """Make sure that one more outcome fits."""
+        sizes, *growing, newest = self.seen
+        outcomes, allowed, pairs = (with_room(array, sizes[OUTCOMES] + 1) for array in growing)
+        self.seen = Seen(sizes, outcomes, allowed, pairs, newest)
 
-    def record(
-        self,
-        pair: int,
-        reward: float,
-        discount: float,
-        next_state: int,
-        next_mask: Array | None,
-        count: float = 1,
-    ) -> None:
-        """Count an outcome of the table's flat entry `pair`."""
-        allowed = self._everything if next_mask is None else next_mask
-        key = (pair, next_state, discount, allowed.tobytes())
-        if (outcome := self._known.get(key)) is None:
-            self._known[key] = outcome = len(self._known)
-            is_new = pair not in self._pairs
-            place = self._pairs.setdefault(pair, len(self._pairs))
-            self._newest = with_room(self._newest, place + 1)
-            self._outcomes = with_room(self._outcomes, outcome + 1)
-            self._allowed = with_room(self._allowed, outcome + 1)
-            sibling = -1 if is_new else self._newest[place]
-            self._outcomes[outcome] = pair, next_state, discount, 0, 0, sibling
-            self._allowed[outcome], self._newest[place] = allowed, outcome
-        self._outcomes[outcome, COUNT] += count
-        self._outcomes[outcome, REWARDS] += reward
-
-    def plan(
-        self, table: Array, split: Array, uniforms: Array, epsilon: float, rate: float
-    ) -> None:
-        """Back up one seen pair for each random number."""
-        newest = self._newest[: len(self._pairs)]
-        plan(table, split, newest, self._outcomes, self._allowed, uniforms, epsilon, rate)
+    @property
+    def discounts(self) -> Array:
+        """A view of all that are stored."""
+        return self.seen.outcomes[: self.seen.sizes[OUTCOMES], DISCOUNT]
 
     def state_dict(self) -> State:
         """Return the outcomes in the order in which they were first seen."""
-        count = len(self._known)
-        return {"outcomes": self._outcomes[:count], "allowed": self._allowed[:count]}
-
-    def load_state_dict(self, state: State) -> None:
-        """Invert `state_dict`."""
-        self._clear()
-        row: Any
-        for row, allowed in zip(state["outcomes"].tolist(), state["allowed"], strict=True):
-            pair, next_state = int(row[PAIR]), int(row[NEXT_STATE])
-            if not (0 <= pair < self._states * self._width and 0 <= next_state < self._states):
-                raise ValueError("the model has a state from outside the table")
-            self.record(pair, row[REWARDS], row[DISCOUNT], next_state, allowed, row[COUNT])
+        count = self.seen.sizes[OUTCOMES]
+        return {"outcomes": self.seen.outcomes[:count], "allowed": self.seen.allowed[:count]}

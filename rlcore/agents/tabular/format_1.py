@@ -2,7 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from rlcore.agents.recipe import infer_recipe
+from rlcore.agents.tabular.entries import LARGEST_COUNT, MODULUS
+from rlcore.agents.tabular.records import ROWS, Drift
 from rlcore.protocol import State
 
 
@@ -13,6 +17,7 @@ def _inverse(end: float, scale: float, power: float, per: str) -> State:
 def upgrade(state: State) -> State:
     """Add what later formats keep."""
     settings = {**state["description"]["settings"], "seed": None}
+    settings |= {"cut_returns": False, "centering": False}
     if binned := settings["discretizer"]:
         kind = "discretizer" if "edges" in binned else "tilecoder"
         settings["discretizer"] = {"kind": kind, **binned}
@@ -32,4 +37,39 @@ def upgrade(state: State) -> State:
         "description": {**state["description"], "network": None, "settings": settings},
         "recipe": infer_recipe("default", settings, {n: [v] for n, v in defaults.items()}),
         "tally": {"totals": [[state["steps"], 0.0, 0.0, 0.0]] * 3},
+        "learning": _learning(state["learning"], settings["initial_value"], state["random"]),
+    }
+
+
+def _learning(state: State, initial_value: float, generator: Any) -> State:
+    """A count of -1 stood for an entry that was visited and never moved."""
+    visited, backups = state["visits"] != 0, state.get("backups", {})
+    notes = {
+        "seen": np.where(visited, state["table"], initial_value),
+        "count": state["visits"].clip(0, LARGEST_COUNT),
+        "sign": np.zeros_like(visited),
+        "visited": visited,
+        "on_trust": np.zeros_like(visited),
+    }
+    return {
+        "table": state["table"],
+        "split": state["split"],
+        "notes": notes,
+        "period": 1,
+        "drift": np.frombuffer(Drift()),
+        "random": 1 + int(generator[0]) % (MODULUS - 1),
+        "pending": _pending(backups, visited.shape[1]) if backups.get("tail") else None,
+        "model": backups.get("model"),
+    }
+
+
+def _pending(backups: State, actions: int) -> State:
+    numbers, rows, mask = backups["tail"]
+    steps = [np.r_[step, 0, found] for found, *step in backups["steps"]]
+    return {
+        "steps": np.reshape(steps, (len(steps), ROWS + np.size(rows))),
+        "traces": np.reshape(backups["traces"], (-1, 4)),
+        "last_rows": np.ravel(rows),
+        "last_mask": np.ones(actions, bool) if mask is None else mask,
+        "last_numbers": numbers,
     }

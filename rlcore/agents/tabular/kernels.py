@@ -1,112 +1,77 @@
-"""The loops of the tabular family whose length the user's settings decide.
+"""The tabular functions, compiled.
 
-Double Q-learning's two tables are `table + split` and `table - split`, so that `table` is their
-mean. `side` is 1 or -1 to pick one of them, and 0 where there is only one.
+A step costs less than Numba's dispatch and reference counting would. So these allocate nothing,
+and are called at their entry points, which take the types on trust.
 """
 
-import numpy as np
+import math
+from collections.abc import Callable
+from functools import cache
+from inspect import getmembers, isfunction
+from typing import Any
 
+import numba
+import numpy as np
+from numba.extending import register_jitable
+
+from rlcore.agents.tabular import dyna, entries, records, steps
 from rlcore.protocol import Array
+from rlcore.support import compiled_rules  # noqa: F401  # teaches Numba the rules
 from rlcore.support.compiling import compiled
 
-SMALLEST_TRACE = 1e-8
-ENTRY, PLACE, TRACE, RATE = range(4)
-"""A trace: its flat entry, its place among the active rows, its size, and its own rate."""
-PAIR, NEXT_STATE, DISCOUNT, COUNT, REWARDS, SIBLING = range(6)
-"""An outcome in the model. SIBLING is an earlier outcome of the same state and action, or -1."""
+for _module in (entries, steps, dyna):
+    for _, _function in getmembers(_module, isfunction):
+        if _function.__module__ in (_module.__name__, "rlcore.schedules"):
+            register_jitable(
+                _nrt=False, no_cfunc_wrapper=True, forceinline=True, error_model="numpy"
+            )(_function)
+
+_MASK = numba.types.Array(numba.int8, 1, "A")
+"""Any array of single bytes."""
+_INT, _FLOAT = numba.int64, numba.float64
 
 
-@compiled
-def mean_rows(table: Array, rows: Array, mean: Array) -> None:
-    """Write the mean of some rows."""
-    for action in range(len(mean)):
-        total = 0.0
-        for row in rows:
-            total += table[row, action]
-        mean[action] = total / len(rows)
+def _sole_best(table: Array, state: int, mask: Array) -> int:
+    """Return the best allowed action, or -1 unless there is just one."""
+    best, choice = -math.inf, -1
+    for action in range(len(mask)):
+        value = table[state * len(mask) + action]
+        if mask[action] and value >= best:
+            best, choice = value, action if value > best else -1
+    return choice
 
 
-@compiled
-def sweep_traces(
-    table: Array,
-    split: Array,
-    side: int,
-    traces: Array,
-    live: int,
-    rows: Array,
-    action: int,
-    rates: Array,
-    change: float,
-    decay: float,
-) -> int:
-    """Set the traces of a step to 1, move each traced entry, decay, and return how many live."""
-    entries, splits, width = table.reshape(-1), split.reshape(-1), table.shape[1]
-    for place in range(len(rows)):
-        new = traces[live + place]
-        new[ENTRY], new[PLACE], new[TRACE], new[RATE] = (
-            rows[place] * width + action,
-            place,
-            1,
-            rates[place],
-        )
-    kept = 0
-    for i in range(live + len(rows)):
-        entry, place = int(traces[i, ENTRY]), int(traces[i, PLACE])
-        if i < live and entry == rows[place] * width + action:
-            continue  # replaced by the new trace
-        step = change * traces[i, TRACE] * traces[i, RATE]
-        if side:
-            entries[entry] += step / 2
-            splits[entry] += side * step / 2
-        else:
-            entries[entry] += step
-        if traces[i, TRACE] * decay >= SMALLEST_TRACE:
-            traces[kept, TRACE] = traces[i, TRACE] * decay
-            traces[kept, ENTRY], traces[kept, PLACE], traces[kept, RATE] = (
-                entry,
-                place,
-                traces[i, RATE],
-            )
-            kept += 1
-    return kept
+def _tile_values(memory: records.Memory, tiles: Array, values: Array) -> None:
+    """Write the action values for each row of active tiles."""
+    for row in range(len(tiles)):
+        entries.read(memory, tiles[row], 0, values[row])
 
 
-@compiled
-def plan(
-    table: Array,
-    split: Array,
-    newest: Array,
-    outcomes: Array,
-    allowed: Array,
-    uniforms: Array,
-    epsilon: float,
-    rate: float,
-) -> None:
-    """Back up random pairs through all their outcomes. `newest` has each pair's newest outcome."""
-    width = table.shape[1]
-    for uniform in uniforms:
-        pick = int(uniform * 2 * len(newest))
-        outcome, side = newest[pick // 2], (1 - 2 * (pick % 2)) * (len(split) > 0)
-        state, action = divmod(int(outcomes[outcome, PAIR]), width)
-        total = count = 0.0
-        while outcome >= 0:
-            following = int(outcomes[outcome, NEXT_STATE])
-            highest, best, sum_, choices = -np.inf, 0.0, 0.0, 0
-            for choice in range(width):
-                if allowed[outcome, choice]:
-                    value = table[following, choice]
-                    apart = side * split[following, choice] if side else 0.0
-                    if value + apart > highest:
-                        highest, best = value + apart, value - apart
-                    sum_, choices = sum_ + value, choices + 1
-            next_value = (1 - epsilon) * best + epsilon * sum_ / choices
-            weight = outcomes[outcome, COUNT]
-            total += outcomes[outcome, REWARDS] + weight * outcomes[outcome, DISCOUNT] * next_value
-            count += weight
-            outcome = int(outcomes[outcome, SIBLING])
-        if side:
-            step = rate * (total / count - table[state, action] - side * split[state, action])
-            table[state, action] += step / 2
-            split[state, action] += side * step / 2
-        else:
-            table[state, action] += rate * (total / count - table[state, action])
+def _array(kind: Any, axes: int = 1) -> Any:
+    return numba.types.Array(numba.from_dtype(np.dtype(kind)), axes, "C")
+
+
+def _named(kind: type, *types: Any) -> Any:
+    return numba.types.NamedTuple(types, kind)
+
+
+_LINE, _GRID, _INTS = _array(float), _array(float, 2), _array(np.int64)
+_MEMORY = _named(records.Memory, _array(records.Control), _LINE, _LINE, _array(records.Note), _GRID)
+_WINDOW = _named(records.Window, _array(records.Head), _GRID, _GRID, _MASK)
+_SEEN = _named(dyna.Seen, _INTS, _GRID, _array(bool, 2), _INTS, _INTS)
+_STEP = _INT, _INT, _FLOAT, _INT, numba.boolean, numba.boolean, _MASK, _MASK
+_KERNELS: dict[str, tuple[Any, ...]] = {
+    "advance": (steps.advance, _MEMORY, _WINDOW, *_STEP),
+    "remember": (dyna.remember, _SEEN, _INT, _FLOAT, _FLOAT, _INT, _MASK),
+    "plan": (dyna.plan, _MEMORY, _SEEN, numba.none),
+    "sole_best": (_sole_best, _LINE, _INT, _MASK),
+    "tile_values": (_tile_values, _MEMORY, _array(np.int64, 2), _GRID),
+}
+
+
+@cache
+def kernel(name: str) -> Callable[..., Any]:
+    """Return a function's entry point, compiling it if this is its first use."""
+    function, *types = _KERNELS[name]
+    entry_point: Callable[..., Any] = compiled(function, _nrt=False).compile(tuple(types))
+    return entry_point

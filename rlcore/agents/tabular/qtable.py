@@ -1,34 +1,29 @@
 """The tabular agent."""
 
-from itertools import compress
-from math import inf
-from struct import Struct
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
+from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from rlcore.agents.agent import BuiltInAgent
-from rlcore.agents.exploration import best_action
+from rlcore.agents.exploration import best_action, random_action
 from rlcore.agents.settings import document, takes
 from rlcore.agents.tabular import format_1
+from rlcore.agents.tabular.entries import MODULUS
+from rlcore.agents.tabular.learner import Learner, kernel
 from rlcore.agents.tabular.rows import TableRows
-from rlcore.agents.tabular.settings import (
-    NO_NEWS,
-    TableSettings,
-    resolve,
-)
-from rlcore.discretizers import Discretizer, TileCoder
+from rlcore.agents.tabular.settings import TableSettings, resolve
+from rlcore.agents.tabular.steps import REFUSED
 from rlcore.protocol import Array, State
-from rlcore.schedules import current
-from rlcore.spaces.transitions import LARGEST_REWARD, Trajectory, Transition, Transitions
+from rlcore.spaces.transitions import Trajectory, Transition, Transitions
+from rlcore.spaces.values import numeric
 from rlcore.support import checks
-from rlcore.support.memory import allocating, count_text
 from rlcore.support.parts import describe
 
-if TYPE_CHECKING:
-    from rlcore.agents.tabular.backups import Backups
+_BYTES = np.dtype(np.int8), np.dtype(bool)
+_FROM_NUMPY: dict[type, type] = {np.int64: int, np.bool_: bool, np.float32: float}
 
 
 class QTable(BuiltInAgent):
@@ -40,16 +35,7 @@ class QTable(BuiltInAgent):
         action_space: A `Discrete`, `MultiDiscrete` or `MultiBinary`.
     """
 
-    __slots__ = (
-        "_backups",
-        "_epsilon_per_step",
-        "_gamma",
-        "_plain_states",
-        "_present_epsilon",
-        "_row_reader",
-        "_updating",
-        "_width",
-    )
+    __slots__ = ("_acting", "_everything", "_observing", "_plain_states", "_width", "trajectory")
 
     kind, declaration = "QTable", TableSettings
     resolved: TableSettings
@@ -62,85 +48,81 @@ class QTable(BuiltInAgent):
         self._construct((observation_space, action_space), keywords, resolve)
 
     def build(self) -> None:
-        settings, reader = self.resolved, self.reader
-        binned, planning_steps = settings.discretizer is not None, settings.planning_steps
-        self._rows = rows = TableRows(reader.observations, settings.discretizer)
-        if rows.tiled and planning_steps:
-            raise ValueError("planning_steps needs single states to model, so not a TileCoder")
-        self._is_index = not binned and reader.prefer_indices()
-        self._width = reader.actions.n
-        self._table, self._split, self._visits = arrays = _allocate(
-            settings, rows.count, self._width
-        )
-        self._backups: Backups | None = None
-        further = settings.n_step - 1, settings.trace_decay, planning_steps, rows.tiled
-        if settings.rule != "q_learning" or any(further):
-            from rlcore.agents.tabular import backups
-
-            self._backups = backups.Backups(settings, rows, arrays, self._random.random)
-
-        # A small environment's step costs a few dozen Python calls, so one-step Q-learning on
-        # plain ints gets a path with nearly none, and reads the arrays without NumPy.
-        is_plain = self._is_index and reader.actions.scalar
-        from_zero = not reader.observations.starts().any() and reader.actions.start == 0
-        self._plain_states = rows.count if is_plain and from_zero else 0
-        entries: Any = self._table.reshape(-1).data
-        self._row_reader = Struct(f"{self._width}d").unpack_from, entries, 8 * self._width
-        self.adopt(settings)
+        self._rows, self._width = TableRows(self.reader, self.discretizer), self.reader.actions.n
+        seed = self._random.randrange(1, MODULUS)
+        learner = Learner(self.resolved, self._rows, self._width, seed)
+        if hasattr(self, "_learner"):  # a loaded state has brought other settings
+            learner.take_streams(self._learner)
+        self._learner: Learner = learner
+        self.tally = learner.tally
+        self._open_shortcut()
 
     def adopt(self, settings: TableSettings) -> None:
-        self._present_epsilon = current(settings.epsilon, self._steps, self._episodes)
-        schedule: Any = settings.learning_rate
-        self._updating: Any = (
-            self._visits.reshape(-1).data,
-            schedule.__call__ if settings.per_visit else None,
-        )
-        self._gamma = settings.gamma
-        self._epsilon_per_step = getattr(settings.epsilon, "per", None) == "step"
-        if self._backups is not None:
-            self._backups.settings = settings
+        self._learner.adopt(settings)
+        self._open_shortcut()
+
+    def _open_shortcut(self) -> None:
+        """A small environment's step costs a few dozen calls, so plain ints get nearly none."""
+        learner, self._plain_states = self._learner, 0
+        if self._rows.is_plain and learner.is_compiled and not learner.has_own_functions:
+            random, everything = self._random.random, learner.everything
+            self._acting = random, learner.control, kernel("sole_best"), learner.memory.table
+            self._observing, self._everything = (learner.advance, learner.memory), everything
+            self._plain_states = self._rows.count
 
     def take_values(self, source: "QTable") -> None:
-        checks.same(describe(source.discretizer), describe(self.discretizer), "discretizer")
-        self._table[...], self._visits[...] = source.table, source.learning_state(False)["visits"]
+        if not checks.equal(describe(source.discretizer), describe(self.discretizer)):
+            raise ValueError("source has another discretizer than this agent")
+        self._learner.values.take(source.learning_state(False))
 
     @property
     def table(self) -> Array:
-        """The values, `(states, actions)`. Write into it, or assign an array of that shape.
+        """The values, `(states, actions)`. What you write into it, or assign, counts as known.
 
-        For `"double_q"` it is the mean of the two tables. With a `TileCoder` it has a row for
-        each tile, and a state's values are the mean of its active rows.
+        An assigned array may also have an axis for each number of the observation, such as
+        `(*bins, actions)`. For `"double_q"` it is the mean of the two tables. With a `TileCoder`
+        it has a row for each tile, and a state's values are the mean of its active rows.
         """
-        return self._table
+        return self._learner.values.table
 
     @table.setter
     def table(self, values: ArrayLike) -> None:
-        self._table[...] = checks.finite_array("table", values, self._table.shape)
+        table, given = self.table, numeric(values, "table")
+        actions = self.reader.actions.counts.tolist()
+        if given.shape in [(*self._rows.shape, *last) for last in ([self._width], actions)]:
+            given = given.reshape(table.shape)
+        table[...] = checks.finite_array("table", given, table.shape)
+        self._learner.values.split[...] = 0
 
     @property
     def visited(self) -> Array:
         """Whether experience has updated each entry of `table`, even if by nothing."""
-        return self._visits != 0  # type: ignore[no-any-return]
+        return self._learner.values.notes["visited"].reshape(self.table.shape).copy()
 
     @property
-    def discretizer(self) -> Discretizer | TileCoder | None:
-        """The discretizer that the agent was built with."""
-        return self._rows.discretizer
+    def known(self) -> Array:
+        """Whether each entry of `table` was visited or assigned."""
+        values = self._learner.values
+        known: Array = values.notes["visited"] | values.notes["on_trust"] | values.assigned()
+        return known.reshape(self.table.shape)
 
     def act(self, obs: Any, *, greedy: bool = False, mask: Any = None) -> Any:
         """Choose an allowed action: ε-greedily, or with `greedy` the first argmax of `q_values`."""
-        if type(obs) is not int or not 0 <= obs < self._plain_states or greedy or mask is not None:
-            return super().act(obs, greedy=greedy, mask=mask)
-        if self._random.random() < self._present_epsilon:
-            return int(self._random.random() * self._width)
-        read_row, entries, row_bytes = self._row_reader
-        values = read_row(entries, obs * row_bytes)
-        best, runner_up, choice, action = -inf, -inf, 0, 0
-        for value in values:  # faster than max, index and count on a short row
-            if value >= best:
-                best, runner_up, choice = value, best, action
-            action += 1  # noqa: SIM113
-        return choice if best > runner_up else best_action(values, None, self._random.random)
+        if (
+            type(obs) is int
+            and 0 <= obs < self._plain_states
+            and (mask is None or (self._is_plain(mask) and 1 in mask.tobytes()))
+        ):
+            random, control, sole_best, flat = self._acting
+            if not greedy and random() < control.epsilon:
+                return random_action(self._width, mask, random())
+            action = sole_best(flat, obs, self._everything if mask is None else mask)
+            if action < 0:
+                return best_action(self.table[obs].tolist(), mask, None if greedy else random)
+            return action
+        if type(obs) is np.int64 and self._plain_states:
+            return QTable.act(self, int(obs), greedy=greedy, mask=mask)
+        return super().act(obs, greedy=greedy, mask=mask)
 
     def observe(
         self,
@@ -157,136 +139,92 @@ class QTable(BuiltInAgent):
         """Learn from one transition. SARSA and n-step returns wait for the steps they need."""
         if (
             type(obs) is type(action) is type(next_obs) is int
-            and 0 <= obs < self._plain_states > next_obs >= 0
-            and 0 <= action < self._width
-            and (type(reward) is int or type(reward) is float)
-            and abs(reward) <= LARGEST_REWARD
             and type(terminated) is type(truncated) is bool
-            and mask is next_mask is self._backups is None
+            and (type(reward) is int or isinstance(reward, float))
+            and (mask is next_mask is None or (self._is_plain(mask) and self._is_plain(next_mask)))
+            and self._plain_states
         ):
-            discount = 0.0 if terminated else self._gamma
-            self._q_learn(obs, action, reward, discount, next_obs, terminated or truncated, None)
-            return
+            (advance, memory), ended = self._observing, terminated or truncated
+            try:  # the kernel checks the numbers
+                status = advance(
+                    memory,
+                    self.trajectory.pending[0].window,
+                    obs,
+                    action,
+                    reward,
+                    next_obs,
+                    terminated,
+                    ended,
+                    self._everything if mask is None else mask,
+                    self._everything if mask is None else next_mask,
+                )
+            except OverflowError:
+                status = REFUSED
+            if status != REFUSED:
+                self._steps += 1
+                self.trajectory.last_obs = None if ended else next_obs
+                if ended:
+                    self._episodes += 1
+                if status:
+                    self._learner.do_chores()
+                return
         step = obs, action, reward, next_obs, terminated, truncated
-        super().observe(*step, mask=mask, next_mask=next_mask)
-
-    def _q_learn(
-        self,
-        state: int,
-        action: int,
-        reward: float,
-        discount: float,
-        next_state: int,
-        ended: bool,
-        next_mask: Array | None,
-    ) -> None:
-        """`rules.move_towards` the `rules.q_learning_target`, on plain numbers."""
-        read_row, entries, row_bytes = self._row_reader
-        visits, rate_at = self._updating
-        next_values, best = read_row(entries, next_state * row_bytes), -inf
-        for value in (
-            next_values if next_mask is None else compress(next_values, next_mask.tolist())
-        ):
-            if value > best:  # faster than max on a short row
-                best = value
-        entry = state * self._width + action
-        value = entries[entry]
-        error = reward + discount * best - value
-        if not -inf < error < inf:
-            raise ValueError(f"table holds NaN or infinity in row {state} or {next_state}")
-        if (visit := visits[entry]) > 0:
-            visits[entry] = visit + 1
+        if self._plain_states and not _FROM_NUMPY.keys().isdisjoint(map(type, step)):
+            plain = [_FROM_NUMPY[type(v)](v) if type(v) in _FROM_NUMPY else v for v in step]
+            QTable.observe(self, *plain, mask=mask, next_mask=next_mask)
         else:
-            visit, visits[entry] = 0, 1 if error else NO_NEWS
-        if rate_at is None:
-            rate = current(self.resolved.learning_rate, self._steps, self._episodes)
-        else:
-            rate = rate_at(visit)
-        entries[entry] = value + rate * error
-        self.tally.add(error * error / 2, value, abs(error))
-        self._steps += 1
-        if ended or self._epsilon_per_step:
-            self._episodes += ended
-            self._present_epsilon = current(self.resolved.epsilon, self._steps, self._episodes)
+            super().observe(*step, mask=mask, next_mask=next_mask)
 
-    def learn(self, trajectory: Trajectory, transition: Transition, copy: int = 0) -> None:
-        state, action, reward, discount, next_state, ended, _, next_mask = transition
-        if self._backups is None:
-            state, next_state = self._rows.find(state), self._rows.find(next_state)
-            self._q_learn(state, action, reward, discount, next_state, ended, next_mask)
-            return
-        settings = self.resolved
-        rate = (
-            1.0
-            if settings.per_visit
-            else current(settings.learning_rate, self._steps, self._episodes)
-        )
-        self._backups.learn(
-            trajectory.pending[copy], transition, self._present_epsilon, rate, self.tally
-        )
-        self._steps += 1
-        self._episodes += ended
-        self._present_epsilon = self.epsilon
+    def _is_plain(self, mask: Any) -> bool:
+        """Whether a kernel can read a mask as it is."""
+        return type(mask) is ndarray and mask.dtype in _BYTES and mask.shape == (self._width,)
+
+    def learn(self, trajectory: Trajectory, transition: Transition) -> None:
+        find = self._rows.find
+        self._take(trajectory.pending[0], find(transition[0]), find(transition[4]), transition)
 
     def learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
-        obs, next_obs = (
-            self._rows.find_all(rows).tolist() if self._is_index else rows
-            for rows in (steps.obs, steps.next_obs)
-        )
         numbers = (steps.action.tolist(), steps.reward.tolist(), steps.discount.tolist())
-        masks = ([None] * len(obs) if m is None else m for m in (steps.mask, steps.next_mask))
-        transitions: Any = zip(obs, *numbers, next_obs, steps.ended.tolist(), *masks, strict=True)
-        for transition, copy in zip(transitions, steps.copy.tolist(), strict=True):
-            self.learn(trajectory, transition, copy)
+        masks = ([None] * len(steps.obs) if m is None else m for m in (steps.mask, steps.next_mask))
+        ended = steps.ended.tolist()
+        transitions = zip(steps.obs, *numbers, steps.next_obs, ended, *masks, strict=True)
+        found = (self._rows.find_all(rows).tolist() for rows in (steps.obs, steps.next_obs))
+        for copy, *step in zip(steps.copy.tolist(), *found, transitions, strict=True):
+            self._take(trajectory.pending[copy], *step)
+
+    def _take(self, pending: Any, found: Any, next_found: Any, transition: Any) -> None:
+        learner = self._learner
+        was_compiled = learner.is_compiled
+        learner.learn(pending, found, next_found, transition)
+        self._steps += 1
+        self._episodes += transition[5]
+        if learner.has_own_functions:
+            learner.plan_with_own_functions()
+        elif learner.is_compiled != was_compiled:
+            self._open_shortcut()
 
     def new_trajectory(self, copies: int = 1) -> Trajectory:
-        if self._backups is None:
-            return Trajectory(None)
-        from rlcore.agents.tabular.backups import Pending
-
-        return Trajectory([Pending() for _ in range(copies)])
+        return Trajectory([self._learner.new_pending() for _ in range(copies)])
 
     def preferences_of(self, state: Any, greedy: bool) -> list[float]:
-        found = self._rows.find(state)
-        values = self._table[found] if self._backups is None else self._backups.values(found)
-        return values.tolist()  # type: ignore[no-any-return]
+        found, learner = self._rows.find(state), self._learner
+        row = (
+            learner.values.table[found]
+            if type(found) is int
+            else learner.action_values(found[None])[0]
+        )
+        values: list[float] = row.tolist()
+        return values
 
     def preferences(self, rows: Array, greedy: bool) -> Array:
-        values: Array = self._table[self._rows.find_all(rows)]
-        return values.mean(axis=1) if self._rows.tiled else values
+        return self._learner.action_values(self._rows.find_all(rows))
 
     def learning_state(self, replay: bool) -> State:
-        arrays = {"table": self._table, "split": self._split, "visits": self._visits}
-        if self._backups is None:
-            return arrays
-        return {**arrays, "backups": self._backups.state_dict(self.trajectory.pending[0])}
+        return self._learner.state_dict(self.trajectory.pending[0])
 
     def load_learning_state(self, state: State) -> None:
-        for name, array in (
-            ("table", self._table),
-            ("split", self._split),
-            ("visits", self._visits),
-        ):
-            array[...] = checks.array(name, state[name], array.shape)
-        if self._backups is not None:
-            self.trajectory.pending = [self._backups.load_state_dict(state["backups"])]
-        self._present_epsilon = self.epsilon
+        self.trajectory.pending = [self._learner.load_state_dict(state)]
+        self._learner.set_age(self._steps, self._episodes)
 
 
 document(QTable, TableSettings)
-
-
-def _allocate(settings: TableSettings, states: int, actions: int) -> tuple[Array, Array, Array]:
-    """Return the table, double Q's split (empty for other rules) and the visits."""
-    double = settings.rule == "double_q"
-    with allocating(
-        states * actions * 8 * (2 + double),
-        f"A table of {count_text(states)} states by {count_text(actions)} actions "
-        f"({count_text(states * actions)} entries)",
-        "Use fewer bins, a smaller observation_space or action_space, or a DQN",
-    ):
-        table = np.zeros((states, actions))
-        if settings.initial_value:
-            table[...] = settings.initial_value
-        split = np.zeros((states * double, actions))
-        return table, split, np.zeros((states, actions), np.int64)

@@ -1,36 +1,37 @@
 """What decides how a table learns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from inspect import signature
 from typing import Any
 
-from rlcore.agents.settings import Settings, count, optional, setting, share
+from rlcore.agents.settings import Settings, changeable, count, optional, setting, share
 from rlcore.discretizers import Discretizer, TileCoder
 from rlcore.schedules import InverseSchedule, Setting, check_setting
 from rlcore.spaces.transitions import Reader
 from rlcore.support import checks
 
 RULES = ("q_learning", "double_q", "sarsa", "expected_sarsa")
-NO_NEWS = -1
-"""The count of a visited entry that nothing has moved yet.
-
-Visits before a sparse reward's value arrives would otherwise use up the entry's high rates.
-"""
-
-
-def default_learning_rate(approximate: bool) -> Setting:
-    """A power between 1/2 and 1 converges fastest (Even-Dar and Mansour 2003).
-
-    What a bin or tile is worth changes with the policy, so there the rate keeps a floor.
-    """
-    return InverseSchedule(1.0, 0.1 if approximate else 0.0, scale=5, power=0.8, per="visit")
+_ON_POLICY = {"epsilon": InverseSchedule(1.0, 0.05, scale=50_000, power=2)}
+"""These rules value the exploring policy, so it must turn greedy sooner."""
+_DISCRETIZED = {
+    "learning_rate": InverseSchedule(1.0, 0.1, scale=5, power=0.8, per="visit"),
+    "epsilon": InverseSchedule(1.0, 0.02, scale=2000),
+    "cut_returns": False,
+}
+"""What a bin or tile is worth depends on the policy: the rate keeps a floor, and ε falls soon."""
+_TEXTBOOK = {"cut_returns": False, "centering": False}
 
 
-def default_epsilon(approximate: bool) -> Setting:
-    """Bins and tiles average over the states that the policy visits, so it turns greedy sooner."""
-    if approximate:
-        return InverseSchedule(1.0, 0.02, scale=20, per="episode")
-    return InverseSchedule(1.0, 0.1, scale=2000, per="episode")
+def _check_rule(name: str, value: Any) -> Any:
+    if not callable(value):
+        return checks.choice(name, value, RULES)
+    try:
+        signature(value).bind("next_values", "epsilon", "next_mask")
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must take (next_values, epsilon, next_mask)") from None
+    return value
 
 
 def _check_discretizer(name: str, value: Any) -> Any:
@@ -46,28 +47,42 @@ def _check_discretizer(name: str, value: Any) -> Any:
 class TableSettings(Settings):
     """`QTable`'s keywords."""
 
-    rule: str = setting(
+    rule: str | Callable[[Any, float, Any], float] = changeable(
         "q_learning",
-        partial(checks.choice, options=RULES),
-        '`"q_learning"`, `"double_q"`, `"sarsa"` or `"expected_sarsa"`.',
+        _check_rule,
+        '`"q_learning"`, `"double_q"`, `"sarsa"`, `"expected_sarsa"`, or your own '
+        "`f(next_values, epsilon, next_mask)`, which returns the next state's value.",
     )
-    learning_rate: Setting = setting(
-        default_learning_rate(False),
+    learning_rate: Setting = changeable(
+        InverseSchedule(1.0, 0.0, scale=2, power=0.7, per="reversal"),
         partial(check_setting, high=1, visits=True),
-        "In [0, 1]: a number or a schedule. By default it falls for each entry with its visits.",
-        changes=True,
+        "In [0, 1]: a number or a schedule. By default each entry has its own, which falls as its "
+        "errors change sign.",
     )
-    gamma: float = setting(0.99, share, "The discount, in [0, 1].")
-    epsilon: Setting = setting(
-        default_epsilon(False),
+    gamma: float = changeable(0.99, share, "The discount, in [0, 1].")
+    epsilon: Setting = changeable(
+        InverseSchedule(1.0, 0.1, scale=100_000, power=2),
         partial(check_setting, high=1),
         "The chance of a random action: a number or a schedule.",
-        changes=True,
     )
-    n_step: int = setting(1, checks.integer, "The most rewards in a target before it bootstraps.")
-    trace_decay: float = setting(0.0, share, "λ of replacing eligibility traces, in [0, 1].")
-    planning_steps: int = setting(
+    n_step: int = changeable(
+        1, checks.integer, "The most rewards in a target before it bootstraps."
+    )
+    cut_returns: bool = changeable(
+        True,
+        checks.flag,
+        "Whether an n-step return ends before an exploring action or a loop. On unless you give a "
+        "`learning_rate`, a `discretizer` or your own rule.",
+    )
+    trace_decay: float = changeable(0.0, share, "λ of replacing eligibility traces, in [0, 1].")
+    planning_steps: int = changeable(
         0, count, "Dyna's backups from a learnt model, after each transition."
+    )
+    centering: bool = changeable(
+        True,
+        checks.flag,
+        "Whether, in long episodes, all values are shifted together towards their true level. On "
+        "unless you give a `learning_rate` or your own rule.",
     )
     initial_value: float = setting(0.0, checks.number, "What every entry starts at.")
     discretizer: Discretizer | TileCoder | None = setting(
@@ -81,23 +96,35 @@ class TableSettings(Settings):
     def check_together(self) -> None:
         if self.n_step > 1 and self.trace_decay:
             raise ValueError("give n_step or trace_decay, not both: each sets the return's length")
+        if self.planning_steps and isinstance(self.discretizer, TileCoder):
+            raise ValueError("planning_steps needs single states to model, so not a TileCoder")
 
     @property
-    def per_visit(self) -> bool:
-        """Whether each entry has its own learning rate."""
-        return getattr(self.learning_rate, "per", None) == "visit"
+    def is_double(self) -> bool:
+        """Whether there are two tables."""
+        return self.rule == "double_q"
 
     @property
-    def on_policy(self) -> bool:
-        """Whether the values are those of the exploring policy."""
-        return self.rule in ("sarsa", "expected_sarsa")
+    def schedules(self) -> tuple[Any, Any]:
+        """The learning rate and ε."""
+        return self.learning_rate, self.epsilon
+
+    @property
+    def shapes_traces(self) -> tuple[Any, ...]:
+        """All that live traces were built with."""
+        per = getattr(self.learning_rate, "per", None)
+        own_rates = self.learning_rate if per in ("visit", "reversal") else None
+        return self.rule, self.gamma, self.trace_decay, own_rates
 
 
 def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> TableSettings:
     """Fill in the defaults around the keywords given."""
-    if (discretizer := stated.get("discretizer")) is None:
-        return TableSettings(**stated)
-    defaults = {"learning_rate": default_learning_rate(True), "epsilon": default_epsilon(True)}
-    widened = {"discretizer": discretizer.widened(reader.observations.width)}
-    keywords: dict[str, Any] = defaults | stated | widened
-    return TableSettings(**keywords)
+    rule, keywords = stated.get("rule"), dict[str, Any]()
+    if rule in ("sarsa", "expected_sarsa"):
+        keywords |= _ON_POLICY
+    if "learning_rate" in stated or callable(rule):
+        keywords |= _TEXTBOOK
+    if (discretizer := stated.get("discretizer")) is not None:
+        keywords |= _DISCRETIZED
+        stated = stated | {"discretizer": discretizer.widened(reader.observations.width)}
+    return TableSettings(**keywords | stated)
