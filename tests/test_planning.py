@@ -33,6 +33,10 @@ def test_policy_evaluation_solves_the_linear_system(seed):
     )
 
 
+def test_a_gamma_near_1_settles():
+    assert planning.value_iteration(LOOP, gamma=0.9998)[0, 0] == pytest.approx(5000)
+
+
 def test_a_horizon_counts_steps():
     assert [planning.evaluate_policy(LOOP, [0], horizon=h)[0] for h in (0, 1, 7)] == [0, 1, 7]
 

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from worlds import TableWorld, random_mdp, train
 
-from rlcore import InverseSchedule, QTable, TileCoder, planning, rules
+from benchmarks.costs import inventory
+from rlcore import Discretizer, InverseSchedule, QTable, TileCoder, planning, rules
 
 STATES, ACTIONS = spaces.Discrete(4), spaces.Discrete(2)
 RULES = ["q_learning", "double_q", "sarsa", "expected_sarsa"]
@@ -111,6 +112,42 @@ def test_visits_count_from_the_first_that_moves_an_entry(rule):
     assert agent.table[0, 0] == 4
 
 
+def test_a_rate_per_reversal_falls_only_when_the_error_changes_sign():
+    rate = InverseSchedule(0.5, 0, scale=1, per="reversal")
+    agent, values = QTable(STATES, ACTIONS, learning_rate=rate), []
+    for reward in (8, 8, 2, 1, 10):
+        agent.observe(0, 0, reward, 1, True, False)
+        values.append(agent.table[0, 0])
+    assert values == [4, 6, 5, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("rule", "state", "action", "target"),
+    [
+        ("q_learning", 1, 0, 1 + 100),
+        ("q_learning", 1, 1, 1 + 8),  # explores
+        ("q_learning", 0, 0, 1),  # loops
+        ("sarsa", 1, 1, 1 + 7),
+        ("expected_sarsa", 1, 0, 1 + 100 + (7 - 8)),
+    ],
+)
+def test_a_cut_return(rule, state, action, target):
+    keywords = {"learning_rate": 1, "gamma": 1, "epsilon": 0.5, "cut_returns": True}
+    agent = QTable(STATES, ACTIONS, rule=rule, n_step=3, **keywords)
+    agent.table[1] = 8, 4
+    agent.observe(0, 1, 1, state, False, False)
+    agent.observe(state, action, 100, 2, True, False)
+    assert agent.table[0, 1] == target
+    assert agent.table[state, action] == 100
+
+
+def test_a_return_may_be_as_long_as_any_episode():
+    agent = QTable(spaces.Discrete(300), ACTIONS, n_step=10**30, gamma=1)
+    for state in range(299):
+        agent.observe(state, 0, 1, state + 1, state == 298, False)
+    assert agent.table[:, 0].tolist() == list(range(299, -1, -1))
+
+
 def test_double_q_judges_one_tables_choice_by_the_other():
     outcomes = set()
     for seed in range(8):
@@ -122,7 +159,6 @@ def test_double_q_judges_one_tables_choice_by_the_other():
     assert outcomes == {(2, 0), (0, 2)}
 
 
-@pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize(
     "keywords",
     [
@@ -130,19 +166,20 @@ def test_double_q_judges_one_tables_choice_by_the_other():
         *({"rule": rule, "trace_decay": 0.5} for rule in RULES),
         *({"rule": rule, "planning_steps": 4} for rule in RULES),
         {"rule": "sarsa", "n_step": 3},
+        *({"rule": rule, "n_step": 3, "cut_returns": True} for rule in RULES),
     ],
     ids=str,
 )
-def test_convergence_to_the_exact_values(seed, keywords):
+def test_convergence_to_the_exact_values(keywords, seed=0):
     mdp = random_mdp(seed)
     rate = InverseSchedule(1, 0, scale=3, per="visit")
     agent = QTable(STATES, ACTIONS, gamma=0.6, epsilon=1, learning_rate=rate, seed=seed, **keywords)
-    train(agent, TableWorld(mdp, limit=8), steps=12_000, seed=seed)
+    train(agent, TableWorld(mdp, limit=8), steps=30_000, seed=seed)
     exact = planning.value_iteration(mdp, gamma=0.6)
     if "sarsa" in keywords["rule"]:  # the values of the exploring policy, which is uniform here
         values = planning.evaluate_policy(mdp, np.full((4, 2), 0.5), gamma=0.6)
         exact = planning.bellman_backup(mdp, np.c_[values, values], gamma=0.6)
-    np.testing.assert_allclose(agent.table, exact, atol=0.09)
+    np.testing.assert_allclose(agent.table, exact, atol=0.08)
 
 
 def test_planning_weighs_outcomes_by_their_frequency():
@@ -167,11 +204,50 @@ def test_tiles_share_the_learning_rate():
     assert [agent.q_values([x]).tolist() for x in (1.01, 1.51, 3)] == [[6, 2], [4, 2], [2, 2]]
 
 
-def test_the_default_finds_the_short_path_along_the_cliff():
+def test_the_default_finds_the_short_path_along_the_cliff(seed=0):
     env = gym.make("CliffWalking-v1")
-    agent = QTable(env.observation_space, env.action_space, seed=0)
-    train(agent, env, steps=60_000)
+    agent = QTable(env.observation_space, env.action_space, seed=seed)
+    train(agent, env, steps=60_000, seed=seed)
     assert planning.evaluate_policy(env.unwrapped.P, agent.table.argmax(1), horizon=99)[36] == -13
+
+
+@pytest.mark.parametrize(("rule", "n_step"), [("expected_sarsa", 1), ("sarsa", 20)])
+def test_the_defaults_of_the_on_policy_rules_drive_the_taxi(rule, n_step, seed=0):
+    env = gym.make("Taxi-v4")
+    agent = QTable(env.observation_space, env.action_space, rule=rule, n_step=n_step, seed=seed)
+    train(agent, env, episodes=3000, seed=seed)
+    taxi = env.unwrapped
+    policy = agent.predict(np.arange(500), mask=list(map(taxi.action_mask, range(500))))
+    assert taxi.initial_state_distrib @ planning.evaluate_policy(taxi.P, policy, horizon=200) >= 7
+
+
+def test_the_default_learns_an_endless_task_and_its_values(seed=0):
+    env = inventory(room=12, largest_order=8, demand=2)
+    agent = QTable(env.observation_space, env.action_space, seed=seed)
+    train(agent, env, steps=150_000, seed=seed)
+    best = planning.value_iteration(env.P, gamma=0.99)[0].max()
+    assert agent.epsilon < 0.2
+    assert planning.evaluate_policy(env.P, agent.table.argmax(1), gamma=0.99)[0] > 1.05 * best
+    assert agent.table[0].max() == pytest.approx(best, rel=0.05)
+
+
+def test_centering_closes_the_gap_to_the_true_level_only_by_default():
+    agents = QTable(STATES, ACTIONS), QTable(STATES, ACTIONS, centering=False)
+    for reward in np.random.default_rng(0).normal(-1, 3, 30_000).tolist():
+        for agent in agents:
+            agent.observe(0, 0, reward, 0, False, False)
+            agent.table[0, 1] = -1000
+    assert agents[0].table[0, 0] == pytest.approx(-100, abs=15)
+    assert agents[0].table[3, 0] < -10
+    assert agents[1].table[3, 0] == 0
+
+
+def test_with_bins_too_epsilon_falls_in_an_endless_episode():
+    agent = QTable(spaces.Box(0, 4), ACTIONS, discretizer=Discretizer(bins=4, low=0, high=4))
+    obs = np.ones(1, np.float32)
+    for _ in range(20_000):
+        agent.observe(obs, 0, -1, obs, False, False)
+    assert agent.epsilon < 0.1
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlcore import rules
 from rlcore.agents.tabular import entries
-from rlcore.agents.tabular.records import PER_VISIT, Memory, with_room
+from rlcore.agents.tabular.records import DOUBLE_Q, PER_VISIT, Memory, with_room
 from rlcore.agents.tabular.values import lazy_zeros
 from rlcore.protocol import Array, State
 from rlcore.support import checks
@@ -65,11 +65,14 @@ def link(seen: Seen, pair: int) -> Any:
     return outcome
 
 
-def plan(memory: Memory, seen: Seen, own_rule: Callable[[Array, Array], float] | None) -> None:
-    """Back up random pairs through all their outcomes."""
+def plan(
+    memory: Memory, seen: Seen, uniforms: Array, own_rule: Callable[[Array, Array], float] | None
+) -> None:
+    """Back up one seen pair for each random number, through all its outcomes."""
     control, outcomes = memory.control[0], seen.outcomes
-    for _ in range(control.planning_steps):
-        place, side = entries.draw(control, seen.sizes[PAIRS]), entries.draw_side(control)
+    for uniform in uniforms:
+        place, half = divmod(int(uniform * 2 * seen.sizes[PAIRS]), 2)
+        side = 1 - 2 * half if control.rule == DOUBLE_Q else 0
         pair, total, count = seen.pairs[place], 0.0, 0.0
         outcome = int(seen.newest[pair]) - 1
         while outcome >= 0:

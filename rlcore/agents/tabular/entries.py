@@ -24,7 +24,7 @@ from rlcore.schedules import ExponentialSchedule, InverseSchedule, LinearSchedul
 
 TRUST = 1000
 """The count that an assigned value starts with."""
-LARGEST_COUNT, MODULUS = 2**31 - 2, 2**31 - 1
+LARGEST_COUNT = 2**31 - 2
 linear, exponential = LinearSchedule.__call__, ExponentialSchedule.__call__
 inverse = InverseSchedule.__call__
 
@@ -43,17 +43,6 @@ def curve_now(curve: Any, control: Any) -> Any:
     if curve.per >= PER_VISIT:
         return 1.0
     return curve_at(curve, control.episodes if curve.per == PER_EPISODE else control.steps)
-
-
-def draw(control: Any, choices: int) -> Any:
-    """Return a random number below `choices` (Park and Miller's generator)."""
-    control.random = control.random * 48271 % MODULUS
-    return control.random * choices // MODULUS
-
-
-def draw_side(control: Any) -> Any:
-    """Pick the table to update."""
-    return 2 * draw(control, 2) - 1 if control.rule == DOUBLE_Q else 0
 
 
 def value_in(memory: Memory, rows: Array, action: int, side: int) -> Any:
@@ -107,7 +96,7 @@ def visit(control: Any, note: Any, error: float) -> Any:
     if reverses:
         note.on_trust = False
     elif note.on_trust and sign * note.sign > 0:  # an assigned value that is never borne out
-        note.count = note.count * 7 // 10
+        note.count = note.count * 4 // 5
     if control.rates.per == PER_REVERSAL:
         count = note.count = min(note.count + int(reverses), LARGEST_COUNT)
     else:  # visits before a sparse reward's value arrives must not use up the high rates

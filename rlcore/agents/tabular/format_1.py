@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rlcore.agents.recipe import infer_recipe
-from rlcore.agents.tabular.entries import LARGEST_COUNT, MODULUS
+from rlcore.agents.tabular.entries import LARGEST_COUNT
 from rlcore.agents.tabular.records import ROWS, Drift
 from rlcore.protocol import State
 
@@ -37,11 +37,11 @@ def upgrade(state: State) -> State:
         "description": {**state["description"], "network": None, "settings": settings},
         "recipe": infer_recipe("default", settings, {n: [v] for n, v in defaults.items()}),
         "tally": {"totals": [[state["steps"], 0.0, 0.0, 0.0]] * 3},
-        "learning": _learning(state["learning"], settings["initial_value"], state["random"]),
+        "learning": _learning(state["learning"], settings["initial_value"]),
     }
 
 
-def _learning(state: State, initial_value: float, generator: Any) -> State:
+def _learning(state: State, initial_value: float) -> State:
     """A count of -1 stood for an entry that was visited and never moved."""
     visited, backups = state["visits"] != 0, state.get("backups", {})
     notes = {
@@ -57,7 +57,6 @@ def _learning(state: State, initial_value: float, generator: Any) -> State:
         "notes": notes,
         "period": 1,
         "drift": np.frombuffer(Drift()),
-        "random": 1 + int(generator[0]) % (MODULUS - 1),
         "pending": _pending(backups, visited.shape[1]) if backups.get("tail") else None,
         "model": backups.get("model"),
     }

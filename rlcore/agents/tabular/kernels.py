@@ -6,7 +6,6 @@ and are called at their entry points, which take the types on trust.
 
 import math
 from collections.abc import Callable
-from functools import cache
 from inspect import getmembers, isfunction
 from typing import Any
 
@@ -63,15 +62,14 @@ _STEP = _INT, _INT, _FLOAT, _INT, numba.boolean, numba.boolean, _MASK, _MASK
 _KERNELS: dict[str, tuple[Any, ...]] = {
     "advance": (steps.advance, _MEMORY, _WINDOW, *_STEP),
     "remember": (dyna.remember, _SEEN, _INT, _FLOAT, _FLOAT, _INT, _MASK),
-    "plan": (dyna.plan, _MEMORY, _SEEN, numba.none),
+    "plan": (dyna.plan, _MEMORY, _SEEN, _LINE, numba.none),
     "sole_best": (_sole_best, _LINE, _INT, _MASK),
     "tile_values": (_tile_values, _MEMORY, _array(np.int64, 2), _GRID),
 }
 
 
-@cache
 def kernel(name: str) -> Callable[..., Any]:
-    """Return a function's entry point, compiling it if this is its first use."""
+    """Return a function's entry point, compiled or from the cache on disk."""
     function, *types = _KERNELS[name]
     entry_point: Callable[..., Any] = compiled(function, _nrt=False).compile(tuple(types))
     return entry_point

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import asdict
+from functools import cache
 from typing import Any
 from weakref import WeakSet
 
@@ -10,22 +10,23 @@ import numpy as np
 
 from rlcore import rules
 from rlcore.agents.tabular import dyna, entries, records, steps
+from rlcore.agents.tabular.control import KernelTally, write_settings
 from rlcore.agents.tabular.pending import Pending
-from rlcore.agents.tabular.records import NEXT, NOW, ROWS, TAIL, Control, Memory, for_python
+from rlcore.agents.tabular.records import NEXT, NOW, ROWS, TAIL, Control, Memory, for_python, shared
 from rlcore.agents.tabular.rows import TableRows
-from rlcore.agents.tabular.settings import RULES, TableSettings
+from rlcore.agents.tabular.settings import TableSettings
 from rlcore.agents.tabular.values import Values
-from rlcore.agents.tally import STRETCH, Tally
+from rlcore.agents.tally import STRETCH
 from rlcore.protocol import Array, State
-from rlcore.schedules import SCHEDULES, OwnSchedule
+from rlcore.schedules import OwnSchedule
 from rlcore.spaces.values import numeric
 from rlcore.support import checks
 
 UNCOMPILED_UPDATES = 1500
 """So many updates take a fifth of the time that loading Numba would."""
-_PER = ("step", "episode", "visit", "reversal")
 
 
+@cache
 def kernel(name: str) -> Callable[..., Any]:
     """Load Numba, and return a kernel."""
     from rlcore.agents.tabular import kernels
@@ -33,34 +34,18 @@ def kernel(name: str) -> Callable[..., Any]:
     return kernels.kernel(name)
 
 
-def _kept_in_control(name: str) -> Any:
-    return property(
-        lambda tally: getattr(tally.control, name),
-        lambda tally, value: setattr(tally.control, name, value),
-    )
-
-
-class KernelTally(Tally):
-    """A tally whose totals the kernels add to."""
-
-    updates, loss, value, error = map(_kept_in_control, ("updates", "loss", "value", "error"))
-
-    def __init__(self, control: Control) -> None:
-        self.control = control
-        super().__init__()
-
-
 class Learner:
     """Updates a table by any rule, with n-step returns or traces, and with planning."""
 
-    def __init__(self, settings: TableSettings, rows: TableRows, actions: int, seed: int) -> None:
+    def __init__(
+        self, settings: TableSettings, rows: TableRows, actions: int, random: Callable[[], float]
+    ) -> None:
         self.values = Values(rows.count, actions, settings.initial_value, settings.is_double)
-        self.control = Control(states=rows.count, width=actions, random=seed)
-        self.control.initial_value = settings.initial_value
+        self.control = Control(states=rows.count, width=actions)
         self.control.exact, self.control.tiled = rows.discretizer is None, rows.tiled
         self.tally, self.everything = KernelTally(self.control), np.ones(actions, bool)
         self.is_compiled = f"{__package__}.kernels" in sys.modules
-        self._settings, self._active_rows = settings, rows.active
+        self._settings, self._active_rows, self._random = settings, rows.active, random
         self._model: dyna.Model | None = None
         self.pendings: WeakSet[Pending] = WeakSet()
         self.adopt(settings)
@@ -94,18 +79,10 @@ class Learner:
             for pending in self.pendings:
                 pending.head.live = 0
         self._settings, self._model, control = settings, model, self.control
-        rule: Any = settings.rule
-        control.rule = records.OWN_RULE if callable(rule) else RULES.index(rule)
-        control.rates, control.epsilons = _curve(settings.learning_rate), _curve(settings.epsilon)
-        control.n_step, control.planning_steps = (
-            min(settings.n_step, 2**62),
-            settings.planning_steps,
-        )
-        control.gamma = settings.gamma
-        control.trace_decay, control.cut_returns = settings.trace_decay, settings.cut_returns
-        # Uncompiled, loops over many entries would crawl, and NumPy's mean rounds differently.
-        is_long = settings.trace_decay or model or control.tiled
-        self.is_compiled |= bool(is_long or rule in ("sarsa", "expected_sarsa"))
+        write_settings(control, settings)
+        # Uncompiled, long loops would crawl, and NumPy's mean rounds differently.
+        is_long = settings.n_step > 1 or settings.trace_decay or model or control.tiled
+        self.is_compiled |= bool(is_long or control.width > 32 or settings.on_policy)
         self.set_age(control.steps, control.episodes)
         self._connect()
 
@@ -119,14 +96,18 @@ class Learner:
     def _connect(self) -> None:
         values, scratch = self.values, np.zeros((2, self.control.width))
         flat, settings = values.table.reshape(-1), self._settings
-        self.memory = Memory(
-            records.shared(self.control), flat, values.split, values.notes, scratch
-        )
-        self._advance = kernel("advance") if self.is_compiled else self._advance_in_python
-        self.advance = self._advance_and_plan if self._model else self._advance
-        """Takes the arguments of `steps.advance`."""
+        self.memory = Memory(shared(self.control), flat, values.split, values.notes, scratch)
+        self._kernel = kernel("advance") if self.is_compiled else None
+        self._is_random = bool(self._model or settings.is_double)
         own = callable(settings.rule), *(type(s) is OwnSchedule for s in settings.schedules)
         self.has_own_functions = any(own)
+
+    @property
+    def advance(self) -> Callable[..., int]:
+        """Takes the arguments of `steps.advance`. Kept here, it would delay freeing the table."""
+        if self._is_random:
+            return self._advance_at_random
+        return self._kernel or self._advance_in_python
 
     def _in_python(self) -> Memory:
         notes = for_python(self.values.notes, records.Note)
@@ -137,16 +118,21 @@ class Learner:
         with np.errstate(all="ignore"):
             return steps.advance(self._in_python(), window, *step)
 
-    def _advance_and_plan(self, memory: Memory, window: records.Window, *step: Any) -> int:
-        state, action, reward, next_state, terminated, _, _, next_mask = step
-        status: int = self._advance(memory, window, *step)
-        if status != steps.REFUSED and (model := self._model):
+    def _advance_at_random(self, *step: Any) -> int:
+        """Draw only for a step that is taken, so that a refusal leaves the generator alone."""
+        advance = self._kernel or self._advance_in_python
+        status: int = advance(*step)
+        if status == steps.NEEDS_SIDE:
+            self.control.side = 1 if self._random() < 0.5 else -1
+            status = advance(*step)
+        if (model := self._model) and status != steps.REFUSED:
+            _, _, state, action, reward, next_state, terminated, _, _, next_mask = step
             pair = state * self.control.width + action
             discount = rules.discount(self.control.gamma, terminated)
             while not kernel("remember")(model.seen, pair, reward, discount, next_state, next_mask):
                 model.make_room()
             if not self.has_own_functions:
-                kernel("plan")(memory, model.seen, None)
+                self.plan()
         return status
 
     def learn(self, pending: Pending, found: Any, next_found: Any, transition: Any) -> None:
@@ -205,12 +191,14 @@ class Learner:
             if next_found is not None:
                 pending.head.next_value = self._own_value(next_found, next_mask)
 
-    def plan_with_own_functions(self) -> None:
-        """Plan only once the step is counted, as a user's rule may fail."""
-        if self._model and self.control.rule == records.OWN_RULE:
-            dyna.plan(self._in_python(), self._model.seen, self._own_value)
-        elif self._model:
-            kernel("plan")(self.memory, self._model.seen, None)
+    def plan(self) -> None:
+        """Run a step's backups from the model, if there is one."""
+        if self._model:
+            uniforms = np.fromiter(iter(self._random, None), float, self._settings.planning_steps)
+            if self.control.rule == records.OWN_RULE:
+                dyna.plan(self._in_python(), self._model.seen, uniforms, self._own_value)
+            else:
+                kernel("plan")(self.memory, self._model.seen, uniforms, None)
 
     def _own_value(self, rows: Any, mask: Array | None) -> float:
         found, rule = np.array(rows, np.int64, ndmin=2), self._settings.rule
@@ -227,7 +215,6 @@ class Learner:
         return {
             **self.values.state_dict(),
             "drift": np.frombuffer(self.control.drift),
-            "random": self.control.random,
             "pending": pending.state_dict(),
             "model": self._model and self._model.state_dict(),
         }
@@ -239,16 +226,6 @@ class Learner:
             pending.load_state_dict(state["pending"], shape, gamma)
         model = self._model and dyna.Model(shape, state["model"], gamma)
         drift = checks.finite_array("drift", state["drift"], (len(records.Drift._fields_),))
-        random = checks.integer("random", state["random"])
-        checks.indices("random", np.array(random, float), entries.MODULUS)
         self.values.load_state_dict(state)
-        np.frombuffer(self.control.drift)[:], self.control.random = drift, random
-        self._model = model
+        np.frombuffer(self.control.drift)[:], self._model = drift, model
         return pending
-
-
-def _curve(setting: Any) -> records.Curve:
-    if type(setting) not in SCHEDULES:
-        return records.Curve(start=setting if type(setting) is float else 0.0)
-    fields = asdict(setting) | {"per": _PER.index(setting.per)}
-    return records.Curve(kind=records.LINEAR + SCHEDULES.index(type(setting)), **fields)

@@ -11,7 +11,6 @@ from rlcore.agents.agent import BuiltInAgent
 from rlcore.agents.exploration import best_action, random_action
 from rlcore.agents.settings import document, takes
 from rlcore.agents.tabular import format_1
-from rlcore.agents.tabular.entries import MODULUS
 from rlcore.agents.tabular.learner import Learner, kernel
 from rlcore.agents.tabular.rows import TableRows
 from rlcore.agents.tabular.settings import TableSettings, resolve
@@ -49,8 +48,7 @@ class QTable(BuiltInAgent):
 
     def build(self) -> None:
         self._rows, self._width = TableRows(self.reader, self.discretizer), self.reader.actions.n
-        seed = self._random.randrange(1, MODULUS)
-        learner = Learner(self.resolved, self._rows, self._width, seed)
+        learner = Learner(self.resolved, self._rows, self._width, self._random.random)
         if hasattr(self, "_learner"):  # a loaded state has brought other settings
             learner.take_streams(self._learner)
         self._learner: Learner = learner
@@ -115,6 +113,8 @@ class QTable(BuiltInAgent):
         ):
             random, control, sole_best, flat = self._acting
             if not greedy and random() < control.epsilon:
+                if mask is None:
+                    return int(random() * self._width)
                 return random_action(self._width, mask, random())
             action = sole_best(flat, obs, self._everything if mask is None else mask)
             if action < 0:
@@ -158,7 +158,7 @@ class QTable(BuiltInAgent):
                     self._everything if mask is None else mask,
                     self._everything if mask is None else next_mask,
                 )
-            except OverflowError:
+            except (OverflowError, TypeError):  # an int too large for it
                 status = REFUSED
             if status != REFUSED:
                 self._steps += 1
@@ -172,8 +172,13 @@ class QTable(BuiltInAgent):
         if self._plain_states and not _FROM_NUMPY.keys().isdisjoint(map(type, step)):
             plain = [_FROM_NUMPY[type(v)](v) if type(v) in _FROM_NUMPY else v for v in step]
             QTable.observe(self, *plain, mask=mask, next_mask=next_mask)
-        else:
+            return
+        last_obs = self.trajectory.last_obs
+        try:
             super().observe(*step, mask=mask, next_mask=next_mask)
+        except Exception:  # as from a user's function, after the transition was read
+            self.trajectory.last_obs = last_obs
+            raise
 
     def _is_plain(self, mask: Any) -> bool:
         """Whether a kernel can read a mask as it is."""
@@ -199,7 +204,7 @@ class QTable(BuiltInAgent):
         self._steps += 1
         self._episodes += transition[5]
         if learner.has_own_functions:
-            learner.plan_with_own_functions()
+            learner.plan()  # only now that the step is counted, as a user's rule may fail
         elif learner.is_compiled != was_compiled:
             self._open_shortcut()
 

@@ -46,8 +46,8 @@ class Control(Structure):
     _fields_ = (
         *_fields(Curve, "rates epsilons"),
         *_fields(c_double, "rate epsilon gamma trace_decay initial_value loss value error"),
-        *_fields(c_int64, "states width rule n_step planning_steps"),
-        *_fields(c_int64, "steps episodes updates due random"),
+        *_fields(c_int64, "states width rule n_step"),
+        *_fields(c_int64, "steps episodes updates due side"),
         ("drift", Drift),
         *_fields(c_bool, "exact tiled cut_returns"),
     )

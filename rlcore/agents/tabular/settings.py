@@ -13,6 +13,7 @@ from rlcore.spaces.transitions import Reader
 from rlcore.support import checks
 
 RULES = ("q_learning", "double_q", "sarsa", "expected_sarsa")
+_ON_POLICY_RULES = RULES[2:]
 _ON_POLICY = {"epsilon": InverseSchedule(1.0, 0.05, scale=50_000, power=2)}
 """These rules value the exploring policy, so it must turn greedy sooner."""
 _DISCRETIZED = {
@@ -105,6 +106,11 @@ class TableSettings(Settings):
         return self.rule == "double_q"
 
     @property
+    def on_policy(self) -> bool:
+        """Whether the values are those of the exploring policy."""
+        return self.rule in _ON_POLICY_RULES
+
+    @property
     def schedules(self) -> tuple[Any, Any]:
         """The learning rate and ε."""
         return self.learning_rate, self.epsilon
@@ -120,7 +126,7 @@ class TableSettings(Settings):
 def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> TableSettings:
     """Fill in the defaults around the keywords given."""
     rule, keywords = stated.get("rule"), dict[str, Any]()
-    if rule in ("sarsa", "expected_sarsa"):
+    if rule in _ON_POLICY_RULES:
         keywords |= _ON_POLICY
     if "learning_rate" in stated or callable(rule):
         keywords |= _TEXTBOOK

@@ -11,6 +11,7 @@ from rlcore.agents.tabular.records import (
     ACTION,
     CORRECTION,
     DISCOUNT,
+    DOUBLE_Q,
     ENTRY,
     EXPECTED_SARSA,
     NEXT,
@@ -33,7 +34,7 @@ from rlcore.spaces.transitions import LARGEST_REWARD
 SMALLEST_TRACE = 1e-8
 SETTLED = 10
 """The count from which an entry's error tells of the whole table's drift."""
-DONE, CHORES, REFUSED = range(3)
+DONE, CHORES, REFUSED, NEEDS_SIDE = range(4)
 
 
 def advance(
@@ -56,6 +57,8 @@ def advance(
     is_valid = abs(reward) <= LARGEST_REWARD and allows_any(mask) and allows_any(next_mask)
     if not (fits and inside and is_valid):
         return REFUSED
+    if control.rule == DOUBLE_Q and not control.side:
+        return NEEDS_SIDE
     if not control.tiled:
         steps[NOW, ROWS], steps[NEXT, ROWS] = state, next_state
     discount = rules.discount(control.gamma, terminated)
@@ -75,6 +78,7 @@ def advance(
             ends, next_action, most = ended, -1, most + int(control.rule == SARSA)
 
     control.steps, control.episodes = control.steps + 1, control.episodes + int(ended)
+    control.side = 0
     control.drift.terminations += discount == 0
     control.epsilon = entries.curve_now(control.epsilons, control)
     return CHORES if control.updates >= control.due else DONE
@@ -137,7 +141,7 @@ def settle(memory: Memory, window: Window, most: int, next_action: int) -> None:
     """Update the oldest steps until only `most` wait. `next_action` is SARSA's, or -1."""
     control, head, steps = memory.control[0], window.head[0], window.steps
     while head.waiting > most:
-        side, end = entries.draw_side(control), OLDEST + head.waiting
+        side, end = control.side, OLDEST + head.waiting
         reward, discount = rules.n_step_return(
             steps[OLDEST:end, REWARD], steps[OLDEST:end, DISCOUNT]
         )
@@ -167,7 +171,7 @@ def update_oldest(memory: Memory, window: Window, side: int, target: float) -> N
     value = entries.value_in(memory, rows, action, side)
     error = target - value
     if not math.isfinite(error):
-        head.waiting = head.live = 0
+        head.waiting = head.live = control.side = 0
         raise ValueError("table holds NaN or infinity; lower learning_rate if it has diverged")
 
     for place in range(len(rows)):

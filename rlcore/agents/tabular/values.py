@@ -1,6 +1,5 @@
 """The table, and what is known of each of its entries."""
 
-import math
 import mmap
 from typing import Any
 
@@ -62,8 +61,9 @@ class Values:
         """
         if drift.updates < self._period:
             return
-        if drift.terminations <= 0.01 * drift.updates and drift.settled >= 0.7 * drift.updates:
-            if abs(drift.error) <= 3 * math.sqrt(drift.square):  # noise, as far as can be told
+        is_endless = drift.terminations <= 0.01 * drift.updates and drift.leak > 0
+        if is_endless and drift.settled >= 0.7 * drift.updates:
+            if drift.error * drift.error <= 9 * drift.square:  # within three standard errors of 0
                 self._period *= 2
                 return
             assigned = self.assigned()
