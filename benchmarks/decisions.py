@@ -35,7 +35,10 @@ class Process(gym.Env[Any, Any], ABC):
         numbers = {None: 0} | {state: number for number, state in enumerate(self.states)}
         return [
             [
-                [(p, numbers[to], float(r), to is None) for p, to, r in self.outcomes(state, action)]
+                [
+                    (p, numbers[to], float(r), to is None)
+                    for p, to, r in self.outcomes(state, action)
+                ]
                 for action in range(self.action_space.n)
             ]
             for state in self.states

@@ -47,7 +47,7 @@ def replay_growth() -> dict[str, Any]:
     for stored in (100_000, 1_000_000):
         before = megabytes()
         agents[stored] = agent, _ = filled(stored)
-        needed = sum(array[:stored].nbytes for array in agent._ring.rows) / 1e6
+        needed = sum(array[:stored].nbytes for array in agent.experience.ring.rows) / 1e6
         figures[f"MB at {stored:,} transitions, and the arrays' own"] = megabytes() - before, needed
     rounds = [[microseconds(*run, 5000) for run in agents.values()] for _ in range(3)]
     figures["µs a step at 100,000 and 1,000,000"] = tuple(np.median(rounds, axis=0))

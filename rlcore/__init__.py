@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rlcore import callbacks, planning, rules
+from rlcore.agents.curiosity import Curiosity
 from rlcore.agents.tabular import QTable
 from rlcore.discretizers import Discretizer, TileCoder
 from rlcore.files import load, save
@@ -33,6 +34,7 @@ __all__ = [
     "Agent",
     "Batch",
     "Categorical",
+    "Curiosity",
     "Discretizer",
     "Estimate",
     "Evaluation",

@@ -11,6 +11,10 @@ from rlcore.protocol import State
 from rlcore.support import checks
 from rlcore.support.parts import describe_function
 
+PER = ("step", "episode", "both", "visit", "reversal")
+EPISODE_STEPS = 10
+"""What an episode's end counts as, with per="both"."""
+
 
 @dataclass(frozen=True)
 class _Span:
@@ -20,7 +24,7 @@ class _Span:
     per: str = "step"
 
     def __post_init__(self) -> None:
-        checks.choice("per", self.per, ("step", "episode", "visit", "reversal"))
+        checks.choice("per", self.per, PER)
         self._set(start=checks.number("start", self.start), end=checks.number("end", self.end))
 
     def _set(self, **values: float) -> None:
@@ -36,9 +40,10 @@ class _Span:
 class LinearSchedule(_Span):
     """A straight line from `start` to `end` over `duration`, and `end` from then on.
 
-    `schedule(t)` is the value after `t` of what `per` names: `"step"`, `"episode"` or, for a
-    table's learning rate, `"visit"` (updates of the same entry, from the first that moved it)
-    or `"reversal"` (those whose error had the opposite sign to the one before; Kesten 1958).
+    `schedule(t)` is the value after `t` of what `per` names: `"step"`, `"episode"`, or `"both"`
+    (steps, and ten more for each episode). A table's learning rate may also be per `"visit"`
+    (updates of the same entry, from the first that moved it) or `"reversal"` (those whose error
+    had the opposite sign to the one before; Kesten 1958).
     """
 
     duration: float
@@ -140,5 +145,7 @@ def current(setting: Any, steps: int, episodes: int) -> float:
     """Return a checked setting's value for an agent of this age."""
     if type(setting) is float:
         return setting
-    value: float = setting(steps if setting.per == "step" else episodes)
+    if setting.per != "step":
+        steps = episodes if setting.per == "episode" else steps + EPISODE_STEPS * episodes
+    value: float = setting(steps)
     return value

@@ -75,7 +75,9 @@ def test_it_explores_until_the_first_reward_and_then_learns_it(prioritized, tmp_
         agent.observe(0, step % 2, 1e-6 * (step % 2), 0, True, False)
     assert agent.q_values(0) == pytest.approx([0, 1e-6], abs=3e-8)
     rlcore.save(agent, tmp_path / "player", replay=False)
-    assert rlcore.load(tmp_path / "player").scaling.silent_steps == 0  # none are left to retire
+    assert (
+        rlcore.load(tmp_path / "player").scaling.rewards.silent_steps == 0
+    )  # none are left to retire
 
 
 @backends

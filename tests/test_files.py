@@ -34,7 +34,8 @@ def test_files_of_every_released_format_open_and_go_on(name, values):
     assert agent.q_values([0.1, 0.2]) == pytest.approx(values["saved"], abs=1e-5)
     for step in range(20):
         agent.observe([0.1, 0.2], step % 3, 1.0, [0.1, 0.2], False, step % 7 == 6)
-    assert agent.q_values([0.1, 0.2]) == pytest.approx(values["continued"], abs=1e-3)
+    margin = 0.02 if name == "format1-dqn.safetensors" else 1e-3  # its scaling is fitted anew
+    assert agent.q_values([0.1, 0.2]) == pytest.approx(values["continued"], abs=margin)
 
 
 def test_a_released_checkpoint_opens_with_its_run():

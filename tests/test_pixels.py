@@ -155,9 +155,9 @@ def test_each_frame_of_a_stack_is_stored_once_in_bounded_memory(copies):
     agent = dqn(learning_starts=10**6, buffer_size=600)(pixels(4, 9, 8), TWO)
     env = stacked() if copies == 1 else SyncVectorEnv([stacked] * copies)
     train(agent, env, steps=500)
-    assert 500 < frames_held(agent._ring) <= 500 + agent.episodes + copies
+    assert 500 < frames_held(agent.experience.ring) <= 500 + agent.episodes + copies
     train(agent, env, steps=3000, seed=9)
-    assert agent._ring.state_dict(True)["images"][0]["room"] < 1.17 * 600
+    assert agent.experience.ring.state_dict(True)["images"][0]["room"] < 1.17 * 600
 
 
 def test_an_image_beside_floats_keeps_its_type():

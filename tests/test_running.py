@@ -51,7 +51,7 @@ def test_a_mask_inside_the_observation_is_obeyed(copies):
     agent = AGENTS["dqn"](MaskInside.observation_space, Walk.action_space)
     train(agent, env, steps=90)
     assert len(rlcore.evaluate(agent, env, episodes=9).returns) == 9
-    assert agent._ring.rows.forbidden[:90].sum() == 2 * 90
+    assert agent.experience.ring.rows.forbidden[:90].sum() == 2 * 90
 
 
 def test_the_first_limit_ends_the_run():

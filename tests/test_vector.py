@@ -74,7 +74,7 @@ def test_native_cartpoles_update_as_often_as_one(copies):
     history = train(agent, env, steps=500)
     assert agent.learner.updates == len(range(21, 501, 3))
     assert history.returns.tolist() == history.lengths.tolist()
-    observations, steps, _ = (array[:500] for array in agent._ring.rows)
+    observations, steps, _ = (array[:500] for array in agent.experience.ring.rows)
     assert np.abs(observations[:, 0, 2]).max() < 0.21  # no step starts from a fallen pole
     linked = np.flatnonzero(steps["link"])
     assert len(linked) >= 500 - history.episodes - copies

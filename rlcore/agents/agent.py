@@ -11,6 +11,7 @@ from rlcore.agents.persistence import Persistent
 from rlcore.protocol import Agent, Array
 from rlcore.schedules import current
 from rlcore.spaces import describe_space
+from rlcore.spaces.transitions import Trajectory, Transitions
 from rlcore.support import checks
 
 
@@ -41,6 +42,8 @@ class BuiltInAgent(Persistent):
         random = self._random.random
         if greedy:
             index = best_action(self.preferences_of(state, True), mask, None)
+        elif self.explorer and (lead := self.explorer.choose(state, mask)) is not None:
+            index = lead
         elif current(self.resolved.epsilon, self._steps, self._episodes) > random():
             index = random_action(reader.actions.n, mask, random())
         else:
@@ -54,15 +57,16 @@ class BuiltInAgent(Persistent):
             best: Array = rules.masked(values, masks).argmax(-1)
             return best
         random, epsilon, count = self._random.random, self.epsilon, self.reader.actions.n
-        pairs = zip(values.tolist(), [None] * len(rows) if masks is None else masks, strict=True)
-        return np.array(
-            [
-                random_action(count, mask, random())
-                if random() < epsilon
-                else best_action(row, mask, random)
-                for row, mask in pairs
-            ]
-        )
+        explorer, indices = self.explorer, []
+        for row, preferences in enumerate(values.tolist()):
+            mask = None if masks is None else masks[row]
+            if explorer is None or (index := explorer.choose(rows[row], mask)) is None:
+                if random() < epsilon:
+                    index = random_action(count, mask, random())
+                else:
+                    index = best_action(preferences, mask, random)
+            indices.append(index)
+        return np.array(indices)
 
     def _checked_preferences(self, rows: Array, greedy: bool) -> Array:
         values = self.preferences(rows, greedy)
@@ -86,7 +90,17 @@ class BuiltInAgent(Persistent):
         transition = self.reader.transition(
             self.trajectory, obs, action, reward, next_obs, terminated, truncated, mask, next_mask
         )
+        if self.explorer is not None:
+            self.explorer.note(transition)
+            self.explorer = None if self.explorer.has_stopped else self.explorer
         self.learn(self.trajectory, transition)
+
+    def observe_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
+        """Learn from an encoded step of each of several copies."""
+        if self.explorer is not None:
+            self.explorer.note_batch(steps)
+            self.explorer = None if self.explorer.has_stopped else self.explorer
+        self.learn_batch(trajectory, steps)
 
     def q_values(self, obs: Any, *, mask: Any = None) -> Array:
         """Return each action's estimated return in the reward's own units, or -inf if masked."""

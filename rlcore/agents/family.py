@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from random import Random
 from typing import Any, ClassVar
 
+from rlcore.agents.curiosity import Explorer
 from rlcore.agents.settings import Settings
 from rlcore.agents.tally import Tally
 from rlcore.protocol import Array, State
@@ -14,7 +15,7 @@ class Family(ABC):
     """A way to learn values. Observations come as encoded rows, and actions as indices."""
 
     # Slots for what every step reads: they are found faster than entries of __dict__.
-    __slots__ = ("__dict__", "__weakref__", "_episodes", "_random", "_steps", "tally")
+    __slots__ = ("__dict__", "__weakref__", "_episodes", "_random", "_steps", "explorer", "tally")
     kind: ClassVar[str]
     declaration: ClassVar[type[Settings]]
     reader: Reader
@@ -22,6 +23,8 @@ class Family(ABC):
     """The settings in force, as an instance of `declaration`."""
     trajectory: Trajectory
     """The one that `observe` adds to."""
+    explorer: Explorer | None
+    """None without curiosity, and once it has stopped."""
     tally: Tally
     _random: Random
     _steps: int

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import Space
 
+from rlcore.agents.curiosity import Explorer
 from rlcore.agents.family import Family
 from rlcore.agents.recipe import Recipe
 from rlcore.agents.settings import Settings
@@ -46,11 +47,15 @@ class Persistent(Family):
         self.reader.gamma = settings.gamma
         self._random = Random(settings.seed)  # for single numbers, much faster than NumPy's
         self._steps = self._episodes = 0
-        self.tally = Tally()
+        self.tally, self.explorer = Tally(), self._new_explorer(settings)
         self.build()
         self.trajectory = self.new_trajectory()
         self._own = {"_own", *vars(self)} - theirs
         """The attributes that a copy rebuilds. Any others are a subclass's, or the user's."""
+
+    def _new_explorer(self, settings: Any) -> Explorer | None:
+        part = settings.curiosity
+        return None if part is None else Explorer(part, self.reader, self._random.random)
 
     @classmethod
     def from_preset(cls, preset: str | Settings, *spaces: Space[Any], **keywords: Any) -> Self:
@@ -95,6 +100,8 @@ class Persistent(Family):
     def _change(self, settings: Any, stated: Any, step: int) -> None:
         before = self.resolved.describe()
         self.adopt(settings)
+        if settings.curiosity != self.resolved.curiosity:
+            self.explorer = self._new_explorer(settings)
         self.resolved, self.reader.gamma, after = settings, settings.gamma, settings.describe()
         moved = [name for name in after if not checks.equal(before[name], after[name])]
         self._recipe.note([*stated, *moved], after, step)
@@ -113,6 +120,7 @@ class Persistent(Family):
             "random": np.array(self._random.getstate()[1], np.uint32),
             "last_obs": self.trajectory.last_obs,
             "tally": self.tally.state_dict(),
+            "explorer": self.explorer and self.explorer.state_dict(),
             "learning": self.learning_state(replay),
         }
 
@@ -177,6 +185,9 @@ class Persistent(Family):
         self._episodes = checks.integer("episodes", state["episodes"], 0)
         self._random.setstate((3, tuple(state["random"].tolist()), None))
         self.tally.load_state_dict(state["tally"])
+        self.explorer = state["explorer"] and self._new_explorer(self.resolved)
+        if self.explorer is not None:
+            self.explorer.load_state_dict(state["explorer"])
         self.trajectory.last_obs = state["last_obs"]
         self.load_learning_state(state["learning"])
 

@@ -38,7 +38,7 @@ class BatchedCopies:
     def observe(self, step: Sequence[Any], masks: Masks, next_masks: Masks, copies: Array) -> None:
         """Learn from the rows `copies` of `observe`'s six batched arguments."""
         steps = self._reader.transitions(self._count, step, masks, next_masks, copies)
-        self._agent.learn_batch(self._trajectory, steps)
+        self._agent.observe_batch(self._trajectory, steps)
 
 
 class SeparateCopies:

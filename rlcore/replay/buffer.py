@@ -11,7 +11,7 @@ from rlcore.protocol import Array, State
 from rlcore.replay.minibatch import DISCOUNT, NEXT, NOW, REWARD, WEIGHT
 from rlcore.replay.priorities import Prioritized
 from rlcore.replay.ring import Ring, from_format_1, no_latest_steps
-from rlcore.replay.sampler import Returns, Sampler
+from rlcore.replay.sampler import Sampler
 from rlcore.schedules import Setting
 from rlcore.spaces import describe_space
 from rlcore.spaces.transitions import Reader, Trajectory
@@ -66,7 +66,7 @@ class ReplayBuffer:
         capacity = checks.integer("capacity", capacity)
         generator = np.random.default_rng(checks.seed(seed))
         self._ring = Ring(self._reader, capacity, "capacity", generator)
-        self._returns = Returns(min(checks.integer("n_step", n_step), capacity))
+        self._n_step = min(checks.integer("n_step", n_step), capacity)
         self._sampler = Sampler(self._ring, None, np.float64)
         self._trajectory = Trajectory(no_latest_steps(1))
         self._episodes = 0
@@ -103,7 +103,7 @@ class ReplayBuffer:
             raise ValueError("the buffer is empty: add a transition before you sample")
         if size != len(sampler.slots):
             sampler.resize(size)
-        drawn = sampler.draw(self._returns, self._ring.added, self._episodes)
+        drawn = sampler.draw(self._ring.added, self._episodes, self._n_step)
         restore, forbidden = self._reader.observations.restore, drawn.forbidden
         numbers = drawn.numbers[: WEIGHT + 1, :size].copy()
         batch = Batch(
@@ -129,7 +129,7 @@ class ReplayBuffer:
         """Continue from the state of a buffer with the same spaces and settings."""
         own = self._describe()
         if "pending" in state:  # format 1, which does not name the priorities' settings
-            ring = from_format_1(state["ring"], self._returns.n_step)
+            ring = from_format_1(state["ring"], self._n_step)
             settings = {**state["settings"], "prioritized": own["prioritized"]}
             state = {**state, "settings": settings, "ring": ring, "latest": no_latest_steps(1)}
         checks.same(state["settings"], own, "")
@@ -146,7 +146,7 @@ class ReplayBuffer:
             "observation_space": describe_space(reader.observations.space),
             "action_space": describe_space(reader.actions.space),
             "capacity": self._ring.capacity,
-            "n_step": self._returns.n_step,
+            "n_step": self._n_step,
             "gamma": reader.gamma,
             "prioritized": priorities and describe(priorities.settings),
         }
@@ -182,9 +182,8 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
         The largest weight in a batch is 1. A transition's `index` counts the `add` calls before it.
         """
-        (batch, weight), added = self._sample(batch_size), self._ring.added
-        index = added - 1 - (added - 1 - self._sampler.slots) % self._ring.capacity
-        return replace(batch, weight=weight, index=index)
+        batch, weight = self._sample(batch_size)
+        return replace(batch, weight=weight, index=self._ring.steps_in(self._sampler.slots))
 
     def update_priorities(self, index: Any, errors: Any) -> None:
         """Give transitions the priorities of their errors. Those overwritten since are skipped."""

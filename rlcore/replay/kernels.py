@@ -21,7 +21,8 @@ from rlcore.replay.minibatch import (
 )
 from rlcore.support.compiling import compiled
 
-_HUGE = 1e30
+_CUT = np.finfo(np.float32).max
+"""The gap of a step whose action was not meant to be the best. It stays."""
 
 
 def step_type(dimensions: int) -> np.dtype[np.void]:
@@ -48,7 +49,7 @@ def append(
     added: int,
     latest: Array,
     copy: int,
-    gap: float,
+    joins: bool,
     obs: Array,
     action: int,
     reward: float,
@@ -70,7 +71,7 @@ def append(
     slot = added % capacity
     step = steps[slot]
     step.reward, step.discount, step.link = reward, discount, 0
-    step.gap, step.stamp = min(gap, _HUGE), 0
+    step.gap, step.stamp = 0 if joins else _CUT, 0
     step.action[0] = action
     for column in range(width):
         observations[slot, NOW, column] = obs[column]
@@ -88,7 +89,7 @@ def append_each(
     added: int,
     latest: Array,
     copy: Array,
-    gap: Array,
+    joins: Array,
     obs: Array,
     action: Array,
     reward: Array,
@@ -101,7 +102,7 @@ def append_each(
     """`append` each row of a batch."""
     for i in range(len(copy)):
         step = (obs[i], action[i], reward[i], discount[i], next_obs[i], ended[i])
-        place = (added + i, latest, copy[i], gap[i])
+        place = (added + i, latest, copy[i], joins[i])
         append(observations, steps, forbidden, *place, *step, mask[i], next_mask[i])
 
 
@@ -170,6 +171,6 @@ def remember(steps: Array, slots: Array, numbers: Array, stamp: int, scale: floa
     """Keep what a learner wrote into the minibatch that `gather` filled."""
     for sample in range(slots.shape[1]):
         first, last = steps[slots[NOW, sample]], steps[slots[NEXT, sample]]
-        if not math.isnan(numbers[GAP, sample]):
-            first.gap = min(numbers[GAP, sample] / scale, _HUGE)
+        if first.gap < _CUT and numbers[GAP, sample] / scale < _CUT:  # so it is not NaN
+            first.gap = numbers[GAP, sample] / scale
         last.next_value, last.stamp = numbers[NEXT_VALUE, sample], stamp

@@ -7,6 +7,7 @@ import numpy as np
 from rlcore.protocol import Array, State
 from rlcore.replay.frames import Frames, Packing, fewest_new_frames, pool_bytes
 from rlcore.replay.kernels import append, append_each, draw, step_type
+from rlcore.replay.minibatch import NOW
 from rlcore.spaces.transitions import Reader, Transition, Transitions
 from rlcore.support import checks
 from rlcore.support.memory import allocating, count_text
@@ -78,8 +79,8 @@ class Ring:
                 np.zeros((capacity, 2, self._reader.actions.n * masks), bool),
             )
 
-    def add(self, latest: Array, step: Transition, gap: float = 0.0) -> None:
-        """Store a step, whose action looks worse than the best by `gap`."""
+    def add(self, latest: Array, step: Transition, joins: bool = True) -> None:
+        """Store a step. Unless it `joins`, no return runs on through it."""
         obs, action, reward, discount, next_obs, ended, mask, next_mask = step
         if mask is not None or next_mask is not None:
             self._make_room_for_masks()
@@ -90,7 +91,7 @@ class Ring:
             self.added,
             latest,
             0,
-            gap,
+            joins,
             obs,
             action,
             reward,
@@ -102,17 +103,17 @@ class Ring:
         )
         self.added += 1
 
-    def add_batch(self, latest: Array, steps: Transitions, gaps: Array) -> None:
+    def add_batch(self, latest: Array, steps: Transitions, joins: Array) -> None:
         """`add` a step for each of several copies."""
         if steps.mask is not None or steps.next_mask is not None:
             self._make_room_for_masks()
         if self.frames is not None:
             packed = self.frames.pack(np.concatenate([steps.obs, steps.next_obs]), self._stored())
-            steps = steps._replace(obs=packed[: len(gaps)], next_obs=packed[len(gaps) :])
-        none = np.empty((len(gaps), 0), bool)
+            steps = steps._replace(obs=packed[: len(joins)], next_obs=packed[len(joins) :])
+        none = np.empty((len(joins), 0), bool)
         masks = (none if mask is None else mask for mask in (steps.mask, steps.next_mask))
-        append_each(*self.rows, self.added, latest, steps.copy, gaps, *steps[:6], *masks)
-        self.added += len(gaps)
+        append_each(*self.rows, self.added, latest, steps.copy, joins, *steps[:6], *masks)
+        self.added += len(joins)
 
     def _stored(self) -> Array:
         return self.rows.observations[: self.added]
@@ -133,6 +134,19 @@ class Ring:
         """Fill `numbers` with `start` plus random ones below `size`."""
         draw(self._key, self._drawn, start, size, numbers)
         self._drawn += len(numbers)
+
+    def columns(self, steps: Array, columns: Array, end: int = NOW) -> Array:
+        """Return some columns of the observations at one end of stored steps, (columns, steps)."""
+        rows = self.rows.observations[steps % self.capacity, end]
+        if self.frames is not None and np.isin(columns, self.frames.others).all():
+            columns = np.searchsorted(self.frames.others, columns)
+        elif self.frames is not None:
+            rows = self.frames.unpack(rows)
+        return np.ascontiguousarray(rows.T[columns])
+
+    def steps_in(self, slots: Array) -> Array:
+        """Return the numbers of the steps that some slots hold."""
+        return self.added - 1 - (self.added - 1 - slots) % self.capacity
 
     def check_rediscount(self, gamma: float) -> None:
         """Refuse to leave this γ if the stored steps could not follow."""

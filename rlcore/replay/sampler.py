@@ -2,7 +2,6 @@
 
 import math
 from contextlib import nullcontext
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,15 +14,6 @@ from rlcore.schedules import current
 from rlcore.support.memory import allocating
 
 _SMALL = 2**20  # bytes; asking how much memory there is would cost more than drawing them
-
-
-class Returns(NamedTuple):
-    """How rewards are summed. See `kernels.gather`."""
-
-    n_step: int
-    tolerance: float = math.inf
-    limit: float = math.inf
-    scale: float = 1.0
 
 
 class Sampler:
@@ -44,12 +34,24 @@ class Sampler:
         with guard if size * row_bytes > _SMALL else nullcontext():
             dimensions = steps["action"].shape[1]
             self._batch = empty_minibatch(size, observations, dimensions, levels, self._dtype)
-            self._slots, self._weights = np.zeros((2, size), np.int64), np.zeros(size)
-        self.slots = self._slots[NOW]
-        """Where in the ring the latest minibatch's returns begin."""
+            self.ends, self._weights = np.zeros((2, size), np.int64), np.zeros(size)
+        self.slots = self.ends[NOW]
+        """Where in the ring the latest minibatch's returns begin. `ends` adds where they end."""
 
-    def draw(self, returns: Returns, steps: int, episodes: int, oldest: int = 0) -> Minibatch:
-        """Return a minibatch of the steps numbered `oldest` or more, for an agent of this age."""
+    def draw(
+        self,
+        steps: int,
+        episodes: int,
+        n_step: int,
+        tolerance: float = math.inf,
+        limit: float = math.inf,
+        scale: float = 1.0,
+        oldest: int = 0,
+    ) -> Minibatch:
+        """Return a minibatch of the steps numbered `oldest` or more, for an agent of this age.
+
+        The arguments between are `kernels.gather`'s.
+        """
         ring, priorities = self._ring, self.priorities
         if ring.rows.forbidden.shape[2] != self._levels:  # the first mask has come
             self.resize(len(self.slots))
@@ -60,7 +62,8 @@ class Sampler:
             priorities.draw(self.slots, self._weights, beta, oldest)
         batch = self._batch
         observations, stored, forbidden = ring.rows
-        gather(observations, stored, forbidden, self._slots, batch, self._stamp, *returns)
+        returns = n_step, tolerance, limit, scale
+        gather(observations, stored, forbidden, self.ends, batch, self._stamp, *returns)
         if priorities is not None:
             batch.numbers[WEIGHT, : len(self.slots)] = self._weights
         if ring.frames is None:
@@ -71,7 +74,7 @@ class Sampler:
     def remember(self, scale: float) -> None:
         """Keep what the learner wrote into the latest minibatch, whose rewards had this scale."""
         numbers = self._batch.numbers
-        remember(self._ring.rows.steps, self._slots, numbers, self._stamp, scale)
+        remember(self._ring.rows.steps, self.ends, numbers, self._stamp, scale)
         if self.priorities is not None:
             self.priorities.update(self.slots, numbers[ERROR])
 

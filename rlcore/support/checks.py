@@ -48,6 +48,15 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def part(name: str, value: Any, kind: type) -> Any:
+    """Return a part's settings, for which `True` is shorthand, or None if it is off."""
+    if value is None or isinstance(value, kind):
+        return value
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True, False or {kind.__name__}(...), not {value!r}")
+    return kind() if value else None
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> str:
     """Return one of the named options."""
     if not isinstance(value, str) or value not in options:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import compress
 from threading import RLock
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
@@ -13,13 +14,12 @@ from rlcore import rules
 from rlcore.agents.agent import BuiltInAgent
 from rlcore.agents.deep import format_1
 from rlcore.agents.deep.backends import choose_backend, make_learner
+from rlcore.agents.deep.experience import Experience
 from rlcore.agents.deep.presets import resolve
-from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
 from rlcore.agents.settings import document, takes
 from rlcore.protocol import Array, State
-from rlcore.replay.ring import Ring, no_latest_steps
-from rlcore.replay.sampler import Returns, Sampler
+from rlcore.replay.ring import no_latest_steps
 from rlcore.schedules import current
 from rlcore.spaces.transitions import Trajectory, Transition, Transitions
 from rlcore.support import checks
@@ -81,10 +81,8 @@ class DQN(BuiltInAgent):
         coder, levels = reader.observations, (reader.actions.n,)
         self._backend = choose_backend(settings, coder, levels)
         generator = np.random.default_rng(settings.seed)
-        self._ring = Ring(reader, settings.buffer_size, "buffer_size", generator)
-        self._sampler = Sampler(self._ring, settings.prioritized, np.float32)
-        self._sampler.resize(settings.batch_size)
-        self.scaling = Scaling(settings, reader.observations)
+        self.experience = Experience(settings, reader, generator)
+        self.scaling = self.experience.scaling
         self.learner = make_learner(self._backend, settings, coder, levels, self.scaling, generator)
         self._last_values = _NOTHING_SEEN
         self._lock = RLock()
@@ -93,12 +91,9 @@ class DQN(BuiltInAgent):
     def adopt(self, settings: Settings) -> None:
         with self._lock:
             if settings.gamma != self.resolved.gamma:
-                self._ring.check_rediscount(self.resolved.gamma)
+                self.experience.ring.check_rediscount(self.resolved.gamma)
             self.learner.adopt(settings)
-            self._sampler.resize(settings.batch_size)
-            self._sampler.forget_values()
-            if settings.gamma != self.resolved.gamma:
-                self._ring.rediscount(settings.gamma)
+            self.experience.adopt(settings)
 
     @property
     def network(self) -> "torch.nn.Module":
@@ -139,38 +134,33 @@ class DQN(BuiltInAgent):
         return Trajectory(no_latest_steps(copies))
 
     def learn(self, trajectory: Trajectory, transition: Transition) -> None:
-        obs, action, reward, _, _, ended, mask, _ = transition
+        obs, action, _, _, _, ended, mask, _ = transition
         with self._lock:
-            gap = self._gaps(obs[None], action, mask).item() if self._cuts_returns else 0.0
-            self._ring.add(trajectory.pending, transition, gap)
-            if self.scaling.active:
-                self.scaling.track(obs[None], np.array([reward]))
-            self._advance(ended, self._ring.added)
+            joins = True
+            if self.resolved.cut_returns:
+                values = self._present_values(obs[None]).tolist()[0]
+                best = max(values if mask is None else compress(values, mask.tolist()))
+                joins = values[action] >= best and self.learner.updates > 0
+            self.experience.add(trajectory.pending, transition, joins)
+            self._advance(ended, self.experience.ring.added)
 
     def learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
         with self._lock:
-            first, gaps = self._ring.added + 1, np.zeros(len(steps.action))
-            if self._cuts_returns:
-                gaps = self._gaps(steps.obs, steps.action, steps.mask)
-            self._ring.add_batch(trajectory.pending, steps, gaps)
-            if self.scaling.active:
-                self.scaling.track(steps.obs, steps.reward)
+            first, joins = self.experience.ring.added + 1, np.ones(len(steps.action), bool)
+            if self.resolved.cut_returns:
+                values = self._present_values(steps.obs)
+                joins = rules.value_of(values, steps.action) >= rules.best_value(values, steps.mask)
+                joins &= self.learner.updates > 0
+            self.experience.add_batch(trajectory.pending, steps, joins)
             for stored, ended in enumerate(steps.ended.tolist(), first):
                 self._advance(ended, stored)
 
-    @property
-    def _cuts_returns(self) -> bool:
-        return self.resolved.cut_returns and self.resolved.n_step > 1
-
-    def _gaps(self, rows: Array, actions: Any, masks: Array | None) -> Array:
-        """Return how much worse than the best allowed one each action looks."""
-        if not self.learner.updates:
-            return np.full(len(rows), 1e30)
-        steps, seen, values = self._last_values  # `act` has usually just computed them
-        if steps != self._steps or seen.tobytes() != rows.tobytes():
-            values = self.learner.values(rows, False)
-        gaps = rules.best_value(values, masks) - values[np.arange(len(rows)), actions]
-        return np.asarray(gaps, np.float64) / self.scaling.reward_scale
+    def _present_values(self, rows: Array) -> Array:
+        """Return the values that `act` has just chosen by, or else those of `q_values`."""
+        steps, seen, values = self._last_values
+        if steps == self._steps and seen.tobytes() == rows.tobytes():
+            return values
+        return self.learner.values(rows, self.is_averaged)
 
     def _advance(self, ended: bool, stored: int) -> None:
         settings = self.resolved
@@ -180,41 +170,20 @@ class DQN(BuiltInAgent):
             self._update()
         if settings.target_every and self._steps % settings.target_every == 0:
             self.learner.copy_to_target()
-            self._sampler.forget_values()
+            self.experience.sampler.forget_values()
 
     def _update(self) -> None:
-        settings, learner, sampler = self.resolved, self.learner, self._sampler
-        learning_rate = current(settings.learning_rate, self._steps, self._episodes)
-        if settings.reward_size:
-            factor = self.scaling.adapt_reward_scale()
-            if factor != 1 and settings.hidden is not None and learner.updates:
-                learner.scale_outputs(factor)  # keeps the values (van Hasselt et al. 2016)
-        if settings.target_rate or settings.double or self.scaling.active:
-            sampler.forget_values()
+        settings, learner, age = self.resolved, self.learner, (self._steps, self._episodes)
         average_rate = settings.average_rate
         if average_rate:  # a young average forgets faster, or the initial weights would linger
-            average_rate = max(
-                average_rate, _AVERAGE_WARM_UP / (_AVERAGE_WARM_UP + learner.updates)
-            )
-        scale = self.scaling.reward_scale
-        returns = Returns(
-            settings.n_step, 0.0 if settings.cut_returns else math.inf, math.inf, scale
-        )
-        batch = sampler.draw(returns, self._steps, self._episodes, self._oldest_step())
-        rates = learning_rate, settings.target_rate or 0.0, average_rate
-        loss, value, error = learner.update(batch, rates)
-        sampler.remember(scale)
-        self.tally.add(loss / scale / scale, value / scale, error / scale)
-
-    def _oldest_step(self) -> int:
-        """After a long wait for the first reward, each new step retires one of that wait.
-
-        If rewards only began late, those steps would contradict all later ones for ever.
-        """
-        longest = self.resolved.longest_silence
-        if not longest or (silent := self.scaling.silent_steps) <= longest:
-            return 0
-        return max(0, min(silent - self.resolved.n_step, self._ring.added - silent))
+            young = _AVERAGE_WARM_UP / (_AVERAGE_WARM_UP + learner.updates)
+            average_rate = max(average_rate, young)
+        rates = current(settings.learning_rate, *age), settings.target_rate or 0.0, average_rate
+        loss, value, error = learner.update(self.experience.draw(learner, *age), rates)
+        unit = 1 / self.scaling.rewards.scale
+        self.experience.remember(error * unit)
+        self.experience.decay(learner, rates[0])
+        self.tally.add(loss * unit * unit, value * unit, error * unit)
 
     def preferences_of(self, state: Array, greedy: bool) -> list[float]:
         values: list[float] = self.preferences(state[None], greedy).tolist()[0]
@@ -252,8 +221,7 @@ class DQN(BuiltInAgent):
             raise ValueError("source's network has other layers than this agent's")
         with self._lock:
             self.learner.load_state_dict(source.learner.state_dict())
-            self.scaling.load_state_dict(source.scaling.state_dict(with_rows=False))
-            self._sampler.forget_values()
+            self.experience.take_scaling(source.experience.state_dict(with_rows=False))
             self._last_values = _NOTHING_SEEN
 
     def describe_network(self) -> State | None:
@@ -266,19 +234,15 @@ class DQN(BuiltInAgent):
     def learning_state(self, replay: bool) -> State:
         return {
             "backend": self._backend,
-            "scaling": self.scaling.state_dict(with_rows=replay),
             "learner": self.learner.state_dict(),
-            "replay": self._ring.state_dict(with_rows=replay),
             "latest": (self.trajectory if replay else self.new_trajectory()).pending,
-            **self._sampler.state_dict(with_rows=replay),
+            **self.experience.state_dict(with_rows=replay),
         }
 
     def load_learning_state(self, state: State) -> None:
         with self._lock:
-            self._ring.load_state_dict(state["replay"])
-            self._sampler.load_state_dict(state)
+            self.experience.load_state_dict(state)
             self.learner.load_state_dict(state["learner"])
-            self.scaling.load_state_dict(state["scaling"])
             self.trajectory.pending[...] = checks.finite_array("latest", state["latest"], (1,))
             self._last_values = _NOTHING_SEEN
 

@@ -1,5 +1,6 @@
 """A DQN's state as format 1 has it, in today's form."""
 
+import math
 from typing import Any
 
 from rlcore.agents.deep.presets import CLASSIC
@@ -15,6 +16,9 @@ _OFF = {
     "prioritized": None,
     "distribution": None,
 }
+
+_ADDED: State = {"input_decay": 0.0, "gentle": False, "rare_from": 0}
+_ADDED |= dict.fromkeys(("curiosity", "loss", "seed"))
 
 
 def _linear(duration: int) -> State:
@@ -65,21 +69,40 @@ def _recipe(settings: State, replay: State) -> State:
     return infer_recipe("default" if is_default else "classic", settings, defaults)
 
 
+def _rewards(scaling: State, replay: State) -> State:
+    """All that it has learnt from goes on counting in full."""
+    count, squares, scale, silent = scaling["totals"].tolist()
+    largest = float(abs(replay["reward"]).max(initial=0)) or math.sqrt(squares)
+    sizes = [min(largest, math.sqrt(squares / 3))] * 3 if squares else []
+    rest = max(squares - sum(size * size for size in sizes), 0)
+    statistics = {"largest": sizes, "squares": rest, "scale": scale}
+    return {"count": count, "silent_steps": silent, **statistics}
+
+
 def upgrade(state: State) -> State:
     """Add what later formats keep, and rewrite what they keep in another way."""
     description, learning = state["description"], state["learning"]
-    settings = {**_OFF, "convolutions": (), "loss": None, "seed": None, **description["settings"]}
-    settings["rare_from"] = 0
+    settings = {**_OFF, **_ADDED, "convolutions": (), **description["settings"]}
     for name in ("prioritized", "distribution"):
         if settings[name]:
             settings[name] = {"kind": settings[name][0], **settings[name][1]}
     for name in ("target_every", "target_rate"):
         settings[name] = settings[name] or None
+    settings["limit_rewards"] = settings["cut_returns"]
     replay = ring.from_format_1(learning["replay"], settings["n_step"])
+    no_drift = {"starts": [], "now": 0, "knots": [], "offsets": []}
     return {
         **state,
         "description": {"network": None, **description, "settings": settings},
         "recipe": _recipe(settings, replay),
+        "explorer": None,
         "tally": {"totals": [[learning["learner"]["updates"], 0.0, 0.0, 0.0]] * 3},
-        "learning": {**learning, "replay": replay, "latest": ring.no_latest_steps(1)},
+        "learning": {
+            **learning,
+            "replay": replay,
+            "latest": ring.no_latest_steps(1),
+            "scaling": {**learning["scaling"], "rewards": _rewards(learning["scaling"], replay)},
+            "calibration": {"done": 0, "seen": None, "drift": no_drift},
+            "usual_error": 0.0,
+        },
     }

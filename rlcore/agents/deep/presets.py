@@ -10,7 +10,12 @@ from rlcore.schedules import InverseSchedule, LinearSchedule
 from rlcore.spaces.transitions import Reader
 
 _DEFAULT_REPLAY_BYTES = 2**30
-_PLAIN_NETWORK = {"layer_norm": False, "standardise": False, "zero_output": False}
+_PLAIN_NETWORK = {
+    "layer_norm": False,
+    "standardise": False,
+    "zero_output": False,
+    "input_decay": 0.0,
+}
 
 CLASSIC: dict[str, Any] = {
     **_PLAIN_NETWORK,
@@ -25,7 +30,9 @@ CLASSIC: dict[str, Any] = {
     "n_step": 1,
     "target_every": 500,
     "target_rate": None,
+    "curiosity": None,
     "reward_size": 0.0,
+    "limit_rewards": False,
     "advantage": 0.0,
     "average_rate": 0.0,
     "cut_returns": False,
@@ -33,7 +40,11 @@ CLASSIC: dict[str, Any] = {
     "rare_from": 0,
     "huber_threshold": 1.0,
 }
+_OWN_NETWORK = {"reward_size": 0.0, "advantage": 0.0, "gentle": True, "learning_starts": 1000}
+"""Its outputs are returns, and it may already know some."""
 _SMALL_IMAGES: dict[str, Any] = {
+    "epsilon": LinearSchedule(1.0, 0.02, duration=20_000),
+    "learning_starts": 1000,
     "hidden": (128,),
     "learning_rate": InverseSchedule(1e-3, 0, scale=100_000),
     "gamma": 0.99,
@@ -59,6 +70,10 @@ def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> Settings:
         values["convolutions"] = tuple(map(plan_convolutions, images))
     if "network" in stated:
         values |= {**_PLAIN_NETWORK, "hidden": None, "convolutions": ()}
+        if preset != "classic":
+            values |= _OWN_NETWORK
+    if images or "epsilon" in stated or stated.get("noisy"):
+        values["curiosity"] = None
     if stated.get("noisy"):
         values["epsilon"] = 0.0
     if isinstance(stated.get("distribution"), Categorical):

@@ -6,18 +6,22 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from rlcore.agents import settings
+from rlcore.agents.curiosity import Curiosity, curiosity_setting
 from rlcore.agents.deep.architecture import Convolutions
 from rlcore.agents.deep.heads.settings import Categorical, Distribution, Quantile
 from rlcore.agents.settings import changeable, count, optional, setting, share
 from rlcore.replay.priorities import Prioritized
-from rlcore.schedules import InverseSchedule, LinearSchedule, Setting, check_setting
-from rlcore.support.checks import choice, flag, integer, number, positive
+from rlcore.schedules import InverseSchedule, Setting, check_setting
+from rlcore.support.checks import choice, flag, integer, number, part, positive
 
 if TYPE_CHECKING:
     import torch
 
+USUAL_REWARD = 0.3
 SQUARED = 1e30
 """A Huber threshold that is never reached. A real one plays down rare failures."""
+SMALL_WORLDS = Curiosity(width=0, cells=2048)
+"""Where observations recur exactly, and are few, trying everything costs little."""
 _TARGETS = ("target_every", "target_rate")
 
 
@@ -29,15 +33,6 @@ def _widths(name: str, widths: Any) -> tuple[int, ...]:
 
 def _plans(name: str, plans: Any) -> tuple[Any, ...]:
     return tuple(tuple(_widths(name, layer) for layer in plan) for plan in plans)
-
-
-def _prioritized(name: str, value: Any) -> Prioritized | None:
-    if value is None or isinstance(value, Prioritized):
-        return value
-    try:
-        return Prioritized() if flag(name, value) else None
-    except TypeError:
-        raise TypeError(f"{name} must be True, False or Prioritized(...), not {value!r}") from None
 
 
 def _distribution(name: str, value: Any) -> Distribution | None:
@@ -92,7 +87,7 @@ class Settings(settings.Settings):
     )
     gamma: float = changeable(0.995, share, "The discount, in [0, 1].")
     epsilon: Setting = changeable(
-        LinearSchedule(1.0, 0.02, duration=20_000),
+        InverseSchedule(1.0, 0.01, scale=1000, per="both"),
         partial(check_setting, high=1),
         "The chance of a random action: a number or a schedule.",
     )
@@ -100,9 +95,7 @@ class Settings(settings.Settings):
     buffer_size: int = setting(
         1_000_000, integer, "Transitions that the replay keeps. The default takes at most 1 GiB."
     )
-    learning_starts: int = changeable(
-        1000, count, "Transitions to collect before the first update."
-    )
+    learning_starts: int = changeable(128, count, "Transitions to collect before the first update.")
     train_every: int = changeable(2, integer, "Transitions for each update.")
     n_step: int = changeable(6, integer, "The most rewards in a target before it bootstraps.")
     target_every: int | None = changeable(
@@ -121,7 +114,7 @@ class Settings(settings.Settings):
     )
     prioritized: Any = setting(
         None,
-        _prioritized,
+        partial(part, kind=Prioritized),
         "`True` or a `Prioritized`, to replay large errors more often.",
         parts=(Prioritized,),
         off=False,
@@ -141,6 +134,7 @@ class Settings(settings.Settings):
         "actions)`, `(batch,)` and `(batch,)`, that returns each row's loss.",
     )
     noisy: bool = setting(False, flag, "Explore through learnt noise in the dense layers.")
+    curiosity: Any = curiosity_setting(SMALL_WORLDS)
     backend: str = setting(
         "auto",
         partial(choice, options=("auto", "fused", "torch")),
@@ -167,8 +161,14 @@ class Settings(settings.Settings):
     """Normalise each hidden layer before its ReLU (Ba et al. 2016; Gallici et al. 2025)."""
     standardise: bool = setting(True, flag)
     """Give each `Box` column mean 0 and deviation 1."""
-    reward_size: float = setting(0.3, _size)
+    input_decay: float = setting(0.1, _size)
+    """Weight decay on those columns, so that the ones that don't matter fade."""
+    gentle: bool = setting(False, flag)
+    """Start with small steps, and fit the last layer's to the reward's unit. On torch only."""
+    reward_size: float = setting(USUAL_REWARD, _size)
     """Scale rewards to this root mean square, unless it is 0."""
+    limit_rewards: bool = setting(True, flag)
+    """Count a reward of a new magnitude in full only once it has recurred."""
     advantage: float = setting(0.5, share)
     """The factor of advantage learning (Bellemare et al. 2016)."""
     average_rate: float = setting(0.002, share)
@@ -203,6 +203,8 @@ class Settings(settings.Settings):
                 raise ValueError(f"{name}={size} is larger than buffer_size={self.buffer_size}")
 
     def changed(self, **changes: Any) -> Self:
+        if "epsilon" in changes and self.curiosity == SMALL_WORLDS:
+            changes = {"curiosity": None, **changes}  # as in the constructor
         return super().changed(**with_one_target(changes))
 
     @property

@@ -6,9 +6,7 @@ from typing import Any
 from rlcore.agents.tabular.records import LINEAR, OWN_RULE, Control, Curve
 from rlcore.agents.tabular.settings import RULES, TableSettings
 from rlcore.agents.tally import Tally
-from rlcore.schedules import SCHEDULES
-
-_PER = ("step", "episode", "visit", "reversal")
+from rlcore.schedules import PER, SCHEDULES
 
 
 def write_settings(control: Control, settings: TableSettings) -> None:
@@ -24,7 +22,7 @@ def _curve(setting: Any) -> Curve:
     """A user's function is a constant, which is set before each step."""
     if type(setting) not in SCHEDULES:
         return Curve(start=setting if type(setting) is float else 0.0)
-    fields = asdict(setting) | {"per": _PER.index(setting.per)}
+    fields = asdict(setting) | {"per": PER.index(setting.per)}
     return Curve(kind=LINEAR + SCHEDULES.index(type(setting)), **fields)
 
 

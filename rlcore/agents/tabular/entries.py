@@ -13,6 +13,7 @@ from rlcore.agents.tabular.records import (
     EXPONENTIAL,
     INVERSE,
     LINEAR,
+    PER_BOTH,
     PER_EPISODE,
     PER_REVERSAL,
     PER_VISIT,
@@ -20,7 +21,7 @@ from rlcore.agents.tabular.records import (
     Memory,
 )
 from rlcore.protocol import Array
-from rlcore.schedules import ExponentialSchedule, InverseSchedule, LinearSchedule
+from rlcore.schedules import EPISODE_STEPS, ExponentialSchedule, InverseSchedule, LinearSchedule
 
 TRUST = 1000
 """The count that an assigned value starts with."""
@@ -42,7 +43,8 @@ def curve_now(curve: Any, control: Any) -> Any:
     """Return what all entries share of a curve: 1, if each has its own place on it."""
     if curve.per >= PER_VISIT:
         return 1.0
-    return curve_at(curve, control.episodes if curve.per == PER_EPISODE else control.steps)
+    steps = control.steps + EPISODE_STEPS * control.episodes * (curve.per == PER_BOTH)
+    return curve_at(curve, control.episodes if curve.per == PER_EPISODE else steps)
 
 
 def value_in(memory: Memory, rows: Array, action: int, side: int) -> Any:

@@ -17,7 +17,7 @@ def _inverse(end: float, scale: float, power: float, per: str) -> State:
 def upgrade(state: State) -> State:
     """Add what later formats keep."""
     settings = {**state["description"]["settings"], "seed": None}
-    settings |= {"cut_returns": False, "centering": False}
+    settings |= {"cut_returns": False, "centering": False, "curiosity": None}
     if binned := settings["discretizer"]:
         kind = "discretizer" if "edges" in binned else "tilecoder"
         settings["discretizer"] = {"kind": kind, **binned}
@@ -36,6 +36,7 @@ def upgrade(state: State) -> State:
         **state,
         "description": {**state["description"], "network": None, "settings": settings},
         "recipe": infer_recipe("default", settings, {n: [v] for n, v in defaults.items()}),
+        "explorer": None,
         "tally": {"totals": [[state["steps"], 0.0, 0.0, 0.0]] * 3},
         "learning": _learning(state["learning"], settings["initial_value"]),
     }

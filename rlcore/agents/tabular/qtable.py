@@ -53,16 +53,17 @@ class QTable(BuiltInAgent):
             learner.take_streams(self._learner)
         self._learner: Learner = learner
         self.tally = learner.tally
-        self._open_shortcut()
+        self._open_shortcut(self.resolved)
 
     def adopt(self, settings: TableSettings) -> None:
         self._learner.adopt(settings)
-        self._open_shortcut()
+        self._open_shortcut(settings)
 
-    def _open_shortcut(self) -> None:
+    def _open_shortcut(self, settings: TableSettings) -> None:
         """A small environment's step costs a few dozen calls, so plain ints get nearly none."""
         learner, self._plain_states = self._learner, 0
-        if self._rows.is_plain and learner.is_compiled and not learner.has_own_functions:
+        needs_python = learner.has_own_functions or settings.curiosity
+        if self._rows.is_plain and learner.is_compiled and not needs_python:
             random, everything = self._random.random, learner.everything
             self._acting = random, learner.control, kernel("sole_best"), learner.memory.table
             self._observing, self._everything = (learner.advance, learner.memory), everything
@@ -206,7 +207,7 @@ class QTable(BuiltInAgent):
         if learner.has_own_functions:
             learner.plan()  # only now that the step is counted, as a user's rule may fail
         elif learner.is_compiled != was_compiled:
-            self._open_shortcut()
+            self._open_shortcut(self.resolved)
 
     def new_trajectory(self, copies: int = 1) -> Trajectory:
         return Trajectory([self._learner.new_pending() for _ in range(copies)])

@@ -13,7 +13,7 @@ from rlcore.protocol import Array
 
 Q_LEARNING, DOUBLE_Q, SARSA, EXPECTED_SARSA, OWN_RULE = range(5)
 CONSTANT, LINEAR, EXPONENTIAL, INVERSE = range(4)
-PER_STEP, PER_EPISODE, PER_VISIT, PER_REVERSAL = range(4)
+PER_STEP, PER_EPISODE, PER_BOTH, PER_VISIT, PER_REVERSAL = range(5)
 ACTION, REWARD, DISCOUNT, CORRECTION, ROWS = range(5)
 """A step. REWARD includes CORRECTION, and the table's active rows are the columns from ROWS on."""
 NOW, NEXT, TAIL, OLDEST = range(4)

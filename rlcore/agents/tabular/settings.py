@@ -6,6 +6,7 @@ from functools import partial
 from inspect import signature
 from typing import Any
 
+from rlcore.agents.curiosity import curiosity_setting
 from rlcore.agents.settings import Settings, changeable, count, optional, setting, share
 from rlcore.discretizers import Discretizer, TileCoder
 from rlcore.schedules import InverseSchedule, Setting, check_setting
@@ -85,6 +86,7 @@ class TableSettings(Settings):
         "Whether, in long episodes, all values are shifted together towards their true level. On "
         "unless you give a `learning_rate` or your own rule.",
     )
+    curiosity: Any = curiosity_setting(None)
     initial_value: float = setting(0.0, checks.number, "What every entry starts at.")
     discretizer: Discretizer | TileCoder | None = setting(
         None,

@@ -17,12 +17,13 @@ from rlcore.agents.deep.pytorch.model import Model, tensors_of
 from rlcore.agents.deep.pytorch.optimiser import Adam
 from rlcore.agents.deep.pytorch.own_loss import OwnLoss
 from rlcore.agents.deep.scaling import Scaling
-from rlcore.agents.deep.settings import Settings
+from rlcore.agents.deep.settings import USUAL_REWARD, Settings
 from rlcore.agents.deep.targets import Passes, Steps, Verdict, with_arrays
 from rlcore.protocol import Array
 from rlcore.replay.minibatch import ERROR, GAP, NEXT, NEXT_VALUE, NOW, Minibatch
 from rlcore.spaces import ObservationCoder
 
+_WARM_UP, _UNIT_WARM_UP = 200, 2000  # updates
 _READ_EVERY = 100  # updates between two looks at an accelerator's loss
 _MOST_ROWS, _MOST_NUMBERS = 4096, 2**22  # in the inputs or outputs of one question
 
@@ -43,6 +44,7 @@ class TorchLearner(Learner):
         self._target = copy.deepcopy(network).eval()
         self._average = copy.deepcopy(self._target) if settings.average_rate else None
         self._adam = Adam(network, rare_features(settings, coder))
+        self._rewards = scaling.rewards
         modules = (m for m in (network, self._target, self._average) if m is not None)
         self._parameters = {id(module): list(module.parameters()) for module in modules}
         # Only CUDA's Adam is known to skip a step by itself. MPS's ignores `found_inf`.
@@ -107,7 +109,8 @@ class TorchLearner(Learner):
                 skip = ~size.isfinite()
                 for buffer, before in buffers:
                     buffer.copy_(before.where(skip, buffer))
-            self._adam.step(trained, gradients, learning_rate, self.updates, skip)
+            steps = self._gently(learning_rate) if self.settings.gentle else (learning_rate, None)
+            self._adam.step(trained, gradients, steps, self.updates, skip)
             self._follow(self._target, target_rate)
             self._follow(self._average, average_rate)
         self.updates += 1
@@ -116,6 +119,15 @@ class TorchLearner(Learner):
             results = torch.stack([verdict.surprise, verdict.gap]).nan_to_num(0, 0, 0)
             batch.numbers[ERROR : GAP + 1, :count] = self.plain(results)
         return self._report(figures, size)
+
+    def _gently(self, rate: float) -> tuple[float, float]:
+        """Return the rates of the body and of the last layer, for outputs that are not scaled.
+
+        Under Adam, a last layer whose steps follow the reward's unit learns as if they were.
+        """
+        rate *= min(1, (self.updates + 1) / _WARM_UP)
+        unit = self._rewards.unit / USUAL_REWARD or 1.0
+        return rate, rate * unit ** min(1, self.updates / _UNIT_WARM_UP)
 
     def _judge(self, batch: Minibatch) -> tuple[Tensor, Verdict]:
         """Return the online network's outputs, and what they should learn."""

@@ -22,6 +22,8 @@ class Adam:
         self.first, self.second = (
             {name: torch.zeros_like(p) for name, p in self._parameters.items()} for _ in range(2)
         )
+        last = list(self._parameters)[-1].rpartition(".")[0]
+        self._last_layer = {name for name in self._parameters if name.rpartition(".")[0] == last}
         self._counts: dict[str, Tensor] = {}
         self._updates = 0
         weights = [name for name in self._parameters if name.startswith("linear0.weight")]
@@ -38,12 +40,14 @@ class Adam:
         self,
         trained: dict[str, Tensor],
         gradients: Sequence[Tensor],
-        rate: float,
+        rates: tuple[float, float | None],
         updates: int,
         skip: Tensor | None,
     ) -> None:
-        """Take the step after so many `updates`, unless the device finds that `skip` is true."""
-        first, second = ([moments[n] for n in trained] for moments in (self.first, self.second))
+        """Take the step after so many `updates`, unless the device finds that `skip` is true.
+
+        The second of the `rates`, if there is one, is the last layer's.
+        """
         if self._counts.keys() != trained.keys() or self._updates != updates:
             count = float(min(updates, 2**24))  # where counting in float32 stops
             self._counts = {
@@ -54,28 +58,32 @@ class Adam:
         for name, span in rare:  # the moment that Adam's step turns into the gradient itself
             gradient = gradients[list(trained).index(name)][:, span]
             self.first[name][:, span] = gradient * (1 - ADAM_BETAS[0] ** updates)
-        adam(
-            list(trained.values()),
-            list(map(_laid_out_like, trained.values(), gradients)),
-            first,
-            second,
-            [],
-            list(self._counts.values()),
-            fused=True,
-            found_inf=None if skip is None else skip.float(),
-            amsgrad=False,
-            beta1=ADAM_BETAS[0],
-            beta2=ADAM_BETAS[1],
-            lr=rate,
-            weight_decay=0.0,
-            eps=ADAM_EPSILON,
-            maximize=False,
-        )
+        slopes = dict(zip(trained, map(_laid_out_like, trained.values(), gradients), strict=True))
+        apart = set() if rates[1] is None else self._last_layer
+        for rate, is_last in zip(rates, (False, True), strict=True):
+            if rate is not None and (names := [n for n in trained if (n in apart) == is_last]):
+                adam(
+                    [trained[n] for n in names],
+                    [slopes[n] for n in names],
+                    [self.first[n] for n in names],
+                    [self.second[n] for n in names],
+                    [],
+                    [self._counts[n] for n in names],
+                    fused=True,
+                    found_inf=None if skip is None else skip.float(),
+                    amsgrad=False,
+                    beta1=ADAM_BETAS[0],
+                    beta2=ADAM_BETAS[1],
+                    lr=rate,
+                    weight_decay=0.0,
+                    eps=ADAM_EPSILON,
+                    maximize=False,
+                )
         for name, span in rare:
             self.first[name][:, span] = 0
         self._updates = updates + 1
         if self._updates % _FLUSH_EVERY == 0:
-            for moment in first + second:
+            for moment in (*self.first.values(), *self.second.values()):
                 moment.masked_fill_(moment.abs() <= NEGLIGIBLE, 0)
 
 

@@ -1,0 +1,89 @@
+"""Takes over some of an agent's episodes. It never touches the agent's values."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rlcore.agents.curiosity.cells import Cells
+from rlcore.agents.curiosity.chart import END, Chart
+from rlcore.agents.curiosity.settings import Curiosity
+from rlcore.agents.exploration import best_action
+from rlcore.protocol import Array, State
+from rlcore.spaces.transitions import Reader, Transition, Transitions
+from rlcore.support import checks
+
+_MOST_PAIRS = 2**20  # of a cell and an action; 28 bytes each
+_LONGEST_TURN = 200  # steps, for episodes that go on and on
+_ENTRIES_PER_STEP = 3000  # of planning; a few microseconds
+
+
+class Explorer:
+    """Charts every step, and in its turns leads the way from any cell that it knows."""
+
+    def __init__(self, settings: Curiosity, reader: Reader, random: Callable[[], float]) -> None:
+        self._share, self._random = settings.share, random
+        self._most_cells = min(settings.cells, _MOST_PAIRS // reader.actions.n)
+        self._cells = Cells(reader.observations, settings.width)
+        self._chart = Chart(reader.actions.n)
+        self.has_stopped = self.is_leading = False
+        self._turn = 0
+        """The steps until it is decided anew who leads; 0 at the next action."""
+        self._plan_wait = 0
+
+    def choose(self, state: Any, mask: Array | None) -> int | None:
+        """Return the action that pulls most, or None to leave the choice to the agent."""
+        if self._turn and not self.is_leading:
+            return None
+        cell = self._chart.numbers.get(self._cells.name(state))
+        if not self._turn:
+            self._begin_turn(cell)
+        if cell is None or not self.is_leading:
+            return None
+        return best_action(self._chart.pulls(cell), mask, self._random)
+
+    def _begin_turn(self, cell: int | None) -> None:
+        """The cube makes it yield soon once all within reach has been tried a few times."""
+        chart, chance = self._chart, self._random() / self._share
+        if self._plan_wait <= 0 and cell is not None and chance < float(chart.pull[cell]) ** 2:
+            self._plan_wait = chart.plan() // _ENTRIES_PER_STEP
+        pull = 1.0 if cell is None else float(chart.pull[cell])
+        self.is_leading, self._turn = chance < pull**3, _LONGEST_TURN
+
+    def note(self, step: Transition, counts_time: bool = True) -> None:
+        """Chart a step, whoever chose its action."""
+        state, action, _, discount, next_state, ended, mask, next_mask = step
+        cells, chart = self._cells, self._chart
+        if counts_time:
+            self._turn = 0 if ended else max(self._turn - 1, 0)
+        if not cells.is_ready:
+            cells.look_at(state)
+            return
+        self._plan_wait -= self._plan_wait > 0
+        name = cells.name(state)
+        cell = chart.numbers.get(name) or chart.add(name, mask)
+        name = cells.name(next_state)
+        if ended:  # a cell that is only ever reached as time runs out has nothing to try
+            outcome = chart.numbers.get(name, END) if discount else END
+        else:
+            outcome = chart.numbers.get(name) or chart.add(name, next_mask)
+        chart.record(cell, action, outcome)
+        self.has_stopped = len(chart.numbers) > self._most_cells
+
+    def note_batch(self, steps: Transitions) -> None:
+        """Chart a step of each of several copies. All take turns with the first."""
+        for row, copy in enumerate(steps.copy.tolist()):
+            step: Any = [None if part is None else part[row] for part in steps[:-1]]
+            self.note(step, copy == 0)
+
+    def state_dict(self) -> State:
+        """Return the whole state, sharing its arrays."""
+        turn = {"is_leading": self.is_leading, "turn": self._turn, "plan_wait": self._plan_wait}
+        return {**turn, "cells": self._cells.state_dict(), "chart": self._chart.state_dict()}
+
+    def load_state_dict(self, state: State) -> None:
+        """Invert `state_dict`."""
+        self._cells.load_state_dict(state["cells"])
+        self._chart.load_state_dict(state["chart"])
+        self.is_leading = checks.flag("is_leading", state["is_leading"])
+        self._turn, self._plan_wait = (
+            checks.integer(n, state[n], 0) for n in ("turn", "plan_wait")
+        )

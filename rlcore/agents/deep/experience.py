@@ -1,0 +1,121 @@
+"""What a DQN has been through, and the minibatches that it makes of that."""
+
+import math
+
+import numpy as np
+
+from rlcore.agents.deep.calibration import Calibration
+from rlcore.agents.deep.learner import Learner
+from rlcore.agents.deep.scaling import Scaling
+from rlcore.agents.deep.settings import Settings
+from rlcore.protocol import Array, State
+from rlcore.replay.minibatch import Minibatch
+from rlcore.replay.ring import Ring
+from rlcore.replay.sampler import Sampler
+from rlcore.spaces.transitions import Reader, Transition, Transitions
+from rlcore.support import checks
+
+_CLEARLY = 3.0  # times the usual error
+_DECAY_EVERY = 32
+_ERROR_RATE = 0.02
+
+
+class Experience:
+    """The replay, with the scaling and the cuts that turn its steps into samples."""
+
+    def __init__(self, settings: Settings, reader: Reader, generator: np.random.Generator) -> None:
+        self._settings = settings
+        self.ring = Ring(reader, settings.buffer_size, "buffer_size", generator)
+        self.sampler = Sampler(self.ring, settings.prioritized, np.float32)
+        self.sampler.resize(settings.batch_size)
+        self.scaling = Scaling(settings, reader.observations)
+        self._rewards = self.scaling.rewards
+        self._calibration = Calibration(settings, reader.observations, self.scaling, self.ring)
+        self._usual_error = 0.0
+
+    def adopt(self, settings: Settings) -> None:
+        """Follow changed settings. The ring must have allowed a new γ."""
+        self.sampler.resize(settings.batch_size)
+        self.sampler.forget_values()
+        if settings.gamma != self._settings.gamma:
+            self.ring.rediscount(settings.gamma)
+        self._settings = settings
+
+    def add(self, latest: Array, step: Transition, joins: bool) -> None:
+        """Store a step. Unless it `joins`, no return runs on through it."""
+        if self._settings.standardise and latest[0] < 0:
+            self._calibration.drift.note_start(self.ring.added)
+        self.ring.add(latest, step, joins)
+        if self._settings.limit_rewards:
+            self._rewards.track(step[2])
+
+    def add_batch(self, latest: Array, steps: Transitions, joins: Array) -> None:
+        """`add` a step for each of several copies."""
+        for row in np.flatnonzero(latest[steps.copy] < 0) if self._settings.standardise else ():
+            self._calibration.drift.note_start(self.ring.added + int(row))
+        self.ring.add_batch(latest, steps, joins)
+        for reward in steps.reward.tolist() if self._settings.limit_rewards else ():
+            self._rewards.track(reward)
+
+    def draw(self, learner: Learner, steps: int, episodes: int) -> Minibatch:
+        """Return the next minibatch, after bringing the scaling and the network up to date."""
+        settings, rewards, sampler = self._settings, self._rewards, self.sampler
+        if self.ring.added >= self._calibration.due:
+            self._calibration.run(learner)
+        factor = rewards.adapt_scale() if settings.reward_size else 1
+        if factor != 1 and learner.updates and settings.hidden is not None:
+            learner.scale_outputs(factor)  # keeps the values (van Hasselt et al. 2016)
+        if settings.target_rate or settings.double or settings.cut_returns:
+            sampler.forget_values()
+        # A return also ends before an action that was greedy once, but is now clearly worse.
+        tolerance = _CLEARLY * self._usual_error if settings.cut_returns else math.inf
+        returns = settings.n_step, tolerance, rewards.limit, rewards.scale
+        batch = sampler.draw(steps, episodes, *returns, self._oldest_step())
+        if self._calibration.drift.is_found:
+            self._calibration.drift.correct(batch.observations, self.ring.steps_in(sampler.ends))
+        return batch
+
+    def decay(self, learner: Learner, learning_rate: float) -> None:
+        """Shrink the weights of the standardised columns, by several updates' worth at a time."""
+        if self._settings.input_decay and not learner.updates % _DECAY_EVERY:
+            factor = math.exp(-_DECAY_EVERY * learning_rate * self._settings.input_decay)
+            learner.shrink_inputs(self._calibration.scaled_features, factor)
+
+    def remember(self, error: float) -> None:
+        """Keep what the learner found in the latest minibatch. `error` is in the reward's units."""
+        self._usual_error += _ERROR_RATE * (error - self._usual_error)
+        self.sampler.remember(self._rewards.scale)
+
+    def _oldest_step(self) -> int:
+        """After a long wait for the first reward, each new step retires one of that wait.
+
+        If rewards only began late, those steps would contradict all later ones for ever.
+        """
+        longest, silent = self._settings.longest_silence, self._rewards.silent_steps
+        if not longest or silent <= longest:
+            return 0
+        return max(0, min(silent - self._settings.n_step, self.ring.added - silent))
+
+    def take_scaling(self, state: State) -> None:
+        """Take from a state without rows all that gives a network's outputs their meaning."""
+        self.scaling.load_state_dict(state["scaling"])
+        self._calibration.take_seen(state["calibration"])
+        self.sampler.forget_values()
+
+    def state_dict(self, with_rows: bool) -> State:
+        """Return views of everything, or of what is left without the stored steps."""
+        return {
+            "scaling": self.scaling.state_dict(with_rows),
+            "calibration": self._calibration.state_dict(with_rows),
+            "usual_error": self._usual_error,
+            "replay": self.ring.state_dict(with_rows),
+            **self.sampler.state_dict(with_rows),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        """Invert `state_dict`."""
+        self.ring.load_state_dict(state["replay"])
+        self.sampler.load_state_dict(state)
+        self.scaling.load_state_dict(state["scaling"])
+        self._calibration.load_state_dict(state["calibration"])
+        self._usual_error = checks.number("usual_error", state["usual_error"], 0)
