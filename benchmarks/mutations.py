@@ -12,7 +12,7 @@ RULES, TABLE, BACKUPS = "rules.py", "agents/tabular/qtable.py", "agents/tabular/
 TABLE_KERNELS, REPLAY, STEP = (
     "agents/tabular/kernels.py",
     "replay/kernels.py",
-    "agents/deep/fused/step.py",
+    "agents/deep/fused/teacher.py",
 )
 TARGETS = "agents/deep/targets.py"
 

@@ -42,9 +42,9 @@ from rlcore.spaces import ObservationCoder
 
 SPACES = Walk.observation_space, Walk.action_space
 HERE = np.float32([0.1, 0.2])
-BACKENDS = "fused", "torch"
+BACKENDS = "fused", "torch alone"
 STILL, MOVING = (0.0, 0.0, 0.0), (1e-3, 0.3, 0.1)
-backends = pytest.mark.parametrize("backend", BACKENDS)
+backends = pytest.mark.parametrize("backend", [*BACKENDS, "torch"])
 
 PLANE = spaces.Box(-1, 1, (3,))
 MIXED = spaces.Tuple([spaces.MultiDiscrete([3, 70]), spaces.Box(-1, 1, (19,)), spaces.Discrete(40)])
@@ -61,13 +61,17 @@ def build(backend, space=PLANE, levels=(3,), **changes):
     chosen = replace(Settings(distribution=None), **plain | changes)
     scaling = Scaling(chosen, coder)
     scaling.table[[SHIFT, GAIN]] += (scaling.table[GAIN] == 0) * np.array([[0.1], [1.5]])
-    learner = make_learner(backend, chosen, coder, levels, scaling, generator)
+    learner = make_learner(backend.split()[0], chosen, coder, levels, scaling, generator)
     state, generator = learner.state_dict(), np.random.default_rng(1)
     for part in filter(state.__contains__, PARTS):
         for _, array in sorted(state[part].items()):
             spread = {"first_moment": 0, "second_moment": 1e-4}.get(part, 0.1)
             array += spread * (generator.random(array.shape) - 0.5 * (part != "second_moment"))
     learner.load_state_dict(state)
+    if backend == "torch alone":  # as on a GPU, where tensors and not a kernel run the objective
+        aim = learner.aim
+        learner.aim = lambda: (aim(), setattr(learner, "_teacher", None))
+        learner.aim()
     learner.coder, learner.level_counts, learner.scaling = coder, levels, scaling
     return learner
 
@@ -337,7 +341,7 @@ def test_rare_categories_step_without_momentum_and_their_followers_catch_up(nois
 
 def test_remembered_targets_follow_the_ring_and_the_target():
     make = dqn(DQN.classic, buffer_size=16, n_step=3, target_every=7, epsilon=1)
-    agents = [make(*SPACES, backend=backend) for backend in BACKENDS]
+    agents = [make(*SPACES, backend=backend) for backend in ("fused", "torch")]
     for agent in agents:
         train(agent, Walk(masked=True), steps=80)
     np.testing.assert_allclose(*(agent.q_values(HERE) for agent in agents), atol=1e-5)

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rlcore.agents.deep.architecture import Weights
+from rlcore.agents.deep.fused.arrays import aligned_zeros
 from rlcore.agents.deep.fused.jobs import Questions, Updates
 from rlcore.agents.deep.fused.mirror import Mirror
 from rlcore.agents.deep.fused.optimiser import AVERAGE, ONLINE, TARGET
 from rlcore.agents.deep.fused.plan import Plan
-from rlcore.agents.deep.fused.workspace import aligned_zeros, bytes_needed
+from rlcore.agents.deep.fused.workspace import bytes_needed
 from rlcore.agents.deep.heads.layout import Layout
 from rlcore.agents.deep.learner import PARTS, Learner, Rates
 from rlcore.agents.deep.scaling import Scaling
@@ -77,12 +78,12 @@ class FusedLearner(Learner):
             return self.in_pieces(rows, averaged, noise, questions.most)
         self._mirror.take_changes()
         questions.ask(rows, self._scaling.table, averaged and self.is_averaging, noise)
-        return questions.values(len(rows))
+        return questions.valuer.values(len(rows))
 
     def outputs(self, row: Array, averaged: bool) -> Array:
         self._mirror.take_changes()
         self._questions.ask(row[None], self._scaling.table, averaged and self.is_averaging, None)
-        return self._questions.first_outputs()
+        return self._questions.valuer.first_outputs()
 
     def update(self, batch: Minibatch, rates: Rates) -> tuple[float, float, float]:
         self.cover(batch)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rlcore.agents.deep.architecture import Weights, convolution_name, convolved, rare_features
+from rlcore.agents.deep.fused.arrays import padded
 from rlcore.agents.deep.fused.vectors import HALF, LANES
 from rlcore.agents.deep.settings import Settings
 from rlcore.protocol import Array
@@ -53,11 +54,6 @@ CATEGORY = record(
     term="of the first dense layer",
     row="of the first category's weights, as an offset",
 )
-
-
-def padded(count: int, multiple: int) -> int:
-    """Round up."""
-    return -(-count // multiple) * multiple
 
 
 class Plan:

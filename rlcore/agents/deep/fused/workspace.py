@@ -1,26 +1,24 @@
 """The arrays and tasks for batches of one size, and the threads that work on them."""
 
 import math
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from itertools import accumulate, pairwise
 from threading import Thread
 from typing import Any
 
-import numba
 import numpy as np
 
 from rlcore import rules
+from rlcore.agents.deep.fused.arrays import aligned_zeros, bound, padded
 from rlcore.agents.deep.fused.inputs import standardise
 from rlcore.agents.deep.fused.network import NOISE_SIZE
 from rlcore.agents.deep.fused.optimiser import RATES_SIZE
-from rlcore.agents.deep.fused.plan import Plan, padded, record
+from rlcore.agents.deep.fused.plan import Plan, record
 from rlcore.agents.deep.fused.tasks import BACKWARD, FORWARD, IMPROVE, Shop, assist, run
 from rlcore.agents.deep.fused.vectors import HALF, LANES
 from rlcore.protocol import Array
 
 NO_RATES = 0.0, 0.0, 0.0
-_CACHE_LINE = 64
 _TASK_WEIGHTS = 8192  # whose gradient stays in the first-level cache
 _FROM_PLAN = "counting", "features", "values", "panel_size", "depth", "first_dense"
 
@@ -55,21 +53,6 @@ _TASK = record(
     layer="to improve",
     is_rare="whether those rows have no momentum",
 )
-
-
-def aligned_zeros(*shape: int) -> Array:
-    """Return floats that start on a cache line."""
-    raw = np.zeros(math.prod(shape) + _CACHE_LINE, np.float32)
-    skip = -raw.ctypes.data % _CACHE_LINE // raw.itemsize
-    return raw[skip : skip + math.prod(shape)].reshape(shape)
-
-
-def bound(kernel: Any, *arguments: Any, later: tuple[Any, ...] = ()) -> Callable[..., Any]:
-    """Return a kernel that still takes numbers like those in `later`.
-
-    It skips Numba's look at the arguments' types, which is slow for named tuples.
-    """
-    return partial(kernel.compile(tuple(map(numba.typeof, arguments + later))), *arguments)
 
 
 @cache

@@ -11,6 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from rlcore.agents.deep.architecture import rare_features
+from rlcore.agents.deep.fused.arrays import aligned_zeros, padded
+from rlcore.agents.deep.fused.teacher import Teacher
+from rlcore.agents.deep.fused.vectors import LANES
 from rlcore.agents.deep.heads.layout import Layout
 from rlcore.agents.deep.learner import PARTS, Learner, Rates, diverged
 from rlcore.agents.deep.pytorch.model import Model, tensors_of
@@ -18,7 +21,7 @@ from rlcore.agents.deep.pytorch.optimiser import Adam
 from rlcore.agents.deep.pytorch.own_loss import OwnLoss
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import USUAL_REWARD, Settings
-from rlcore.agents.deep.targets import Passes, Steps, Verdict, with_arrays
+from rlcore.agents.deep.targets import Passes, Steps, with_arrays
 from rlcore.protocol import Array
 from rlcore.replay.minibatch import ERROR, GAP, NEXT, NEXT_VALUE, NOW, Minibatch
 from rlcore.spaces import ObservationCoder
@@ -62,6 +65,12 @@ class TorchLearner(Learner):
             objective = objective._replace(terms=(OwnLoss(loss), *objective.terms[1:]))
         self.on_device = with_arrays(objective, self.own)
         """The objective, with tensors."""
+        self._teacher = None
+        if loss is None and self.model.device.type == "cpu" and self.model.dtype == torch.float32:
+            # Its many small operations would cost more than a small network does.
+            count, shape = self.settings.batch_size, (self.layout.levels, self.settings.atoms)
+            outputs = aligned_zeros(len(Passes._fields) + 1, *shape, padded(count, LANES))
+            self._teacher = Teacher(objective, outputs, count, remembers=False)
 
     @property
     def network(self) -> nn.Module:
@@ -84,18 +93,18 @@ class TorchLearner(Learner):
 
     def update(self, batch: Minibatch, rates: Rates) -> tuple[float, float, float]:
         learning_rate, target_rate, average_rate = rates
-        trained, count = self._adam.trained(), batch.actions.shape[1]
+        trained = self._adam.trained()
         # The CPU's generator reads only a seed's low 32 bits.
         seed = self.updates * 0x9E3779B1 + zlib.crc32(batch.actions.tobytes())
         with self.model.isolated(seed), torch.inference_mode(False), torch.no_grad():
             self.cover(batch)
             buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers(self._network)]
             try:
-                outputs, verdict = self._judge(batch)
+                outputs, passes = self._passes(batch.observations)
+                slope, figures = self._judge(passes, batch)
                 gradients = torch.autograd.grad(
-                    outputs, list(trained.values()), verdict.slope / count, materialize_grads=True
+                    outputs, list(trained.values()), slope, materialize_grads=True
                 )
-                figures = torch.stack([verdict.loss, verdict.value, verdict.error.abs()]).mean(1)
                 norms = torch.stack([torch.linalg.vector_norm(part) for part in gradients])
                 size = norms.dot(norms) + figures[0]
                 if not (self._queues or math.isfinite(size)):
@@ -114,10 +123,6 @@ class TorchLearner(Learner):
             self._follow(self._target, target_rate)
             self._follow(self._average, average_rate)
         self.updates += 1
-        batch.numbers[GAP] = math.nan  # unknown: reading it would make the host wait for a device
-        if self.settings.prioritized or not self._queues:
-            results = torch.stack([verdict.surprise, verdict.gap]).nan_to_num(0, 0, 0)
-            batch.numbers[ERROR : GAP + 1, :count] = self.plain(results)
         return self._report(figures, size)
 
     def _gently(self, rate: float) -> tuple[float, float]:
@@ -129,24 +134,39 @@ class TorchLearner(Learner):
         unit = self._rewards.unit / USUAL_REWARD or 1.0
         return rate, rate * unit ** min(1, self.updates / _UNIT_WARM_UP)
 
-    def _judge(self, batch: Minibatch) -> tuple[Tensor, Verdict]:
-        """Return the online network's outputs, and what they should learn."""
-        model, objective = self.model, self.on_device
-        observations, actions, forbidden, numbers = batch
-        count = actions.shape[1]
-        masks = model.send(~forbidden) if forbidden.size else (None, None)
-        happened = model.tensor(numbers[:NEXT_VALUE, :count])
-        steps = Steps(model.send(actions.T), *happened.unbind(), *masks)
-        if objective.advantage:  # which needs both ends of each step: one pass is faster
-            both = model.call(self._target, observations.reshape(2 * count, -1))
-            target, next_target = both[:count], both[count:]
+    def _passes(self, observations: Array) -> tuple[Tensor, Passes]:
+        """Return the online network's outputs with their gradient, and all passes without."""
+        call, count = self.model.call, observations.shape[1]
+        if self.objective.advantage:  # which needs both ends of each step: one pass is faster
+            target, next_target = call(self._target, observations.reshape(2 * count, -1)).chunk(2)
         else:
-            target, next_target = None, model.call(self._target, observations[NEXT])
-        next_online = objective.double and model.call(self._network, observations[NEXT])
+            target, next_target = None, call(self._target, observations[NEXT])
+        next_online = self.objective.double and call(self._network, observations[NEXT])
         with torch.enable_grad():
-            outputs = model.call(self._network, observations[NOW], training=True)
-        passes = Passes(outputs.detach(), next_target, target, next_online)
-        return outputs, objective.judge(passes, steps, *objective.look_ahead(passes, steps))
+            outputs = call(self._network, observations[NOW], training=True)
+        return outputs, Passes(outputs.detach(), next_target, target, next_online)
+
+    def _judge(self, passes: Passes, batch: Minibatch) -> tuple[Tensor, Tensor]:
+        """Fill in the batch's numbers, and return the outputs' slopes and the update's figures."""
+        (_, actions, forbidden, numbers), count = batch, batch.actions.shape[1]
+        if self._teacher is not None:
+            self._teacher.take(batch)
+            sheets = self._teacher.outputs[..., :count].transpose(0, 3, 1, 2)
+            for sheet, outputs in zip(sheets, passes, strict=False):
+                if outputs is not None:
+                    sheet[...] = self.plain(outputs)
+            figures = torch.tensor(self._teacher.teach())
+            return torch.from_numpy(sheets[-1].copy()), figures
+        model, objective = self.model, self.on_device
+        masks = model.send(~forbidden) if forbidden.size else (None, None)
+        steps = Steps(model.send(actions.T), *model.tensor(numbers[:NEXT_VALUE, :count]), *masks)
+        verdict = objective.judge(passes, steps, *objective.look_ahead(passes, steps))
+        numbers[GAP] = math.nan  # unknown: reading it would make the host wait for a device
+        if self.settings.prioritized or not self._queues:
+            results = torch.stack([verdict.surprise, verdict.gap]).nan_to_num(0, 0, 0)
+            numbers[ERROR : GAP + 1, :count] = self.plain(results)
+        figures = torch.stack([verdict.loss, verdict.value, verdict.error.abs()]).mean(1)
+        return verdict.slope / count, figures
 
     def _report(self, figures: Tensor, size: Tensor) -> tuple[float, float, float]:
         """An accelerator runs behind, so its figures are the means of an earlier stretch."""
