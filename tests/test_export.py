@@ -15,6 +15,9 @@ MIXED = spaces.Dict(
     rest=spaces.Tuple([FAR, spaces.MultiDiscrete([2, 3], start=[-1, 4]), spaces.MultiBinary(2)]),
 )
 STATES = spaces.Discrete(4, start=-1)
+ALIKE = spaces.Dict(
+    {"a": spaces.Dict(b=FAR), "a.b": STATES, "c": spaces.Box(0, 2, (6, 7), np.int8)}
+)
 
 
 def own_network(*spaces):
@@ -28,6 +31,7 @@ def own_network(*spaces):
     [
         (dqn(dueling=True), FAR, spaces.Discrete(4, start=3), ["obs"]),
         (dqn(distribution="quantile"), spaces.Tuple([STATES, FAR]), STATES, ["obs.0", "obs.1"]),
+        (dqn(threads=2), ALIKE, STATES, ["obs['a']['b']", "obs['a.b']", "obs.c"]),
         (own_network, STATES, spaces.MultiBinary(2), ["obs", "mask"]),
         (
             dqn(rlcore.DQN.rainbow),

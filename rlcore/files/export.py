@@ -30,6 +30,14 @@ def _quietly() -> Iterator[None]:
         logger.setLevel(level)
 
 
+def _input_names(paths: list[str]) -> list[str]:
+    """Write paths such as ``obs['a'][0]`` with dots, but for those that would then be alike."""
+    names = [re.sub(r"\[(['\"]?)(.*?)\1\]", r".\2", path) for path in paths]
+    return [
+        name if names.count(name) == 1 else path for name, path in zip(names, paths, strict=True)
+    ]
+
+
 def export_onnx(agent: DQN, path: FilePath, *, mask: bool = False) -> None:
     """Write a DQN's greedy policy, with the scaling of its inputs, as one ONNX file.
 
@@ -46,10 +54,10 @@ def export_onnx(agent: DQN, path: FilePath, *, mask: bool = False) -> None:
     from rlcore.agents.deep.pytorch.policy import Policy
 
     network = copy.deepcopy(agent.resolved.network)
-    given, place = agent.not_in_files(), {"network": network, "backend": "torch", "device": "cpu"}
-    twin = DQN.from_state(agent.shared_state(False), **given | place)
+    place = {"network": network, "backend": "torch", "device": "cpu", "threads": 1}
+    twin = DQN.from_state(agent.shared_state(False), **agent.not_in_files() | place)
     coder = agent.reader.observations
-    names = [re.sub(r"\[(['\"]?)(.*?)\1\]", r".\2", name) for name in coder.names()]
+    names = _input_names(coder.names())
     # torch takes an example's size of 0 or 1 as fixed.
     inputs: list[Any] = coder.parts(coder.restore(np.zeros((3, coder.width), coder.dtype)))
     if checks.flag("mask", mask):

@@ -1,7 +1,5 @@
 """A DQN's greedy play as one torch module, from raw observations, for an exporter to trace."""
 
-from typing import cast
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -47,7 +45,8 @@ class Policy(nn.Module):
 
     def __init__(self, agent: DQN) -> None:
         super().__init__()
-        learner, reader = cast(TorchLearner, agent.learner), agent.reader
+        learner, reader = agent.learner, agent.reader
+        assert isinstance(learner, TorchLearner)
         self._model, self._head, self._coder = (
             learner.model,
             learner.on_device.head,
