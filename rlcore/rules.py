@@ -26,6 +26,7 @@ __all__ = [
     "huber_loss",
     "huber_slope",
     "importance_weights",
+    "level_returns",
     "masked",
     "mean_value",
     "move_towards",
@@ -138,6 +139,15 @@ def narrow_gaps(values: Any, factor: float) -> Any:
     visits to one observation, and the learnt values can't.
     """
     return move_towards(values, best_value(values)[..., None], factor)
+
+
+def level_returns(values: Any, mask: Any) -> Any:
+    """Turn values (..., dimensions, levels), whose mean is a joint action's, into returns.
+
+    Each is that of one level with the best allowed ones elsewhere (Seyde et al. 2023).
+    """
+    best = best_value(values, mask)[..., None]
+    return masked(best.mean(-2)[..., None] + (values - best) / values.shape[-2], mask)
 
 
 def huber_loss(error: Any, threshold: float = 1.0) -> Any:

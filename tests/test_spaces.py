@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -40,7 +41,7 @@ def test_actions_are_numbered_one_to_one(space):
     actions = [coder.action(index) for index in range(coder.n)]
     assert all(action in space for action in actions)
     assert [coder.index(action, "action") for action in actions] == list(range(coder.n))
-    assert coder.indices(stack(space, actions)).tolist() == list(range(coder.n))
+    assert coder.indices(stack(space, actions), coder.n).tolist() == list(range(coder.n))
 
 
 def play(agent, count=12):
@@ -118,21 +119,21 @@ def test_a_constant_part_may_share_its_array_but_an_overwritten_one_may_not():
         buffer.add({"goal": goal, "place": [2]}, 0, 0, {"goal": goal, "place": [3]}, 0, 0)
 
 
-@pytest.mark.parametrize("make", [rlcore.QTable, rlcore.DQN])
+@pytest.mark.parametrize("make", [rlcore.QTable, partial(rlcore.DQN, factored=False)])
 @pytest.mark.parametrize(
     ("observations", "actions", "cause"),
     [
         (spaces.Dict(note=spaces.Text(3)), spaces.Discrete(2), r"space\['note'\] is a Text"),
         (spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2), "Sequence"),
-        (spaces.Discrete(2), spaces.Box(0, 1), "DiscretizeAction"),
-        (spaces.Discrete(2), spaces.Tuple([spaces.Discrete(2)]), "action_space is a Tuple"),
+        (spaces.Discrete(2), spaces.Box(0, np.inf), "action_space is unbounded"),
+        (spaces.Discrete(2), spaces.Tuple([spaces.Text(2)]), r"action_space\[0\] is a Text"),
         (spaces.Discrete(2), spaces.MultiBinary(2000), "GB"),
         (spaces.Discrete(2), spaces.MultiDiscrete([100] * 7), "GB.*action_space"),
         (spaces.Discrete(10**13), spaces.Discrete(2), "GB.*observation_space"),
     ],
 )
 def test_refused_spaces(make, observations, actions, cause):
-    with pytest.raises((TypeError, MemoryError), match=cause):
+    with pytest.raises((TypeError, ValueError, MemoryError), match=cause):
         make(observations, actions)
 
 

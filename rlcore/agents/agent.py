@@ -1,12 +1,13 @@
 """What `QTable` and `DQN` both offer, built on the interface in `family.py`."""
 
 from collections.abc import Iterator
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from rlcore import rules
-from rlcore.agents.exploration import best_action, random_action
+from rlcore.agents.exploration import best_action, choose_action, random_action
 from rlcore.agents.persistence import Persistent
 from rlcore.protocol import Agent, Array
 from rlcore.schedules import current
@@ -39,34 +40,49 @@ class BuiltInAgent(Persistent):
         """Choose an allowed action: ε-greedily, or with `greedy` the first argmax of `q_values`."""
         reader = self.reader
         state, mask = reader.situation(obs, mask)
-        random = self._random.random
-        if greedy:
+        actions, random = reader.actions, self._random.random
+        if (
+            not greedy
+            and self.explorer
+            and (index := self.explorer.choose(state, mask)) is not None
+        ):
+            return actions.action(index)
+        if actions.factored:
+            chance = (0.0, None) if greedy else (self.epsilon, random)
+            index = choose_action(self.preferences_of(state, greedy), mask, *chance, actions.spans)
+        elif greedy:
             index = best_action(self.preferences_of(state, True), mask, None)
-        elif self.explorer and (lead := self.explorer.choose(state, mask)) is not None:
-            index = lead
         elif current(self.resolved.epsilon, self._steps, self._episodes) > random():
-            index = random_action(reader.actions.n, mask, random())
+            index = random_action(actions.n, mask, random())
         else:
             index = best_action(self.preferences_of(state, False), mask, random)
-        return reader.actions.action(index)
+        return actions.action(index)
 
     def act_batch(self, rows: Array, masks: Array | None, greedy: bool) -> Array:
-        """Return an action's index for each encoded row, from one pass."""
-        values = self._checked_preferences(rows, greedy)
+        """Return an encoded action for each encoded row, from one pass."""
+        values, actions = self._checked_preferences(rows, greedy), self.reader.actions
         if greedy:
-            best: Array = rules.masked(values, masks).argmax(-1)
-            return best
-        random, epsilon, count = self._random.random, self.epsilon, self.reader.actions.n
-        explorer, indices = self.explorer, []
+            return self._best(values, masks)
+        chance = self.epsilon, self._random.random, actions.spans if actions.factored else None
+        indices = []
         for row, preferences in enumerate(values.tolist()):
             mask = None if masks is None else masks[row]
-            if explorer is None or (index := explorer.choose(rows[row], mask)) is None:
-                if random() < epsilon:
-                    index = random_action(count, mask, random())
-                else:
-                    index = best_action(preferences, mask, random)
-            indices.append(index)
+            index = self.explorer and self.explorer.choose(rows[row], mask)
+            indices.append(choose_action(preferences, mask, *chance) if index is None else index)
         return np.array(indices)
+
+    def _best(self, values: Array, masks: Array | None) -> Array:
+        allowed, actions = rules.masked(values, masks), self.reader.actions
+        best: Array = (actions.in_rows(allowed) if actions.factored else allowed).argmax(-1)
+        return best
+
+    def _returns(self, preferences: Array, masks: Array | None) -> Array:
+        actions, values = self.reader.actions, preferences.astype(np.float64, copy=False)
+        if not actions.factored:
+            return rules.masked(self.as_returns(values), masks)  # type: ignore[no-any-return]
+        padded = np.where(actions.present, actions.in_rows(values), values.min(initial=0))
+        allowed = actions.present if masks is None else actions.in_rows(masks, 0)
+        return rules.level_returns(self.as_returns(padded), allowed)  # type: ignore[no-any-return]
 
     def _checked_preferences(self, rows: Array, greedy: bool) -> Array:
         values = self.preferences(rows, greedy)
@@ -103,27 +119,27 @@ class BuiltInAgent(Persistent):
         self.learn_batch(trajectory, steps)
 
     def q_values(self, obs: Any, *, mask: Any = None) -> Array:
-        """Return each action's estimated return in the reward's own units, or -inf if masked."""
-        state, mask = self.reader.situation(obs, mask)
-        values = self.as_returns(np.array(self.preferences_of(state, True)))
-        masked: Array = rules.masked(values, mask)
-        return masked
+        """Return each action's estimated return in the reward's own units, or -inf if masked.
 
-    def predict(self, observations: Any, *, mask: Any = None) -> Array:
+        A factored agent has a row for each dimension, padded with -inf: a level's return, with the
+        best ones in the other dimensions.
+        """
+        state, mask = self.reader.situation(obs, mask)
+        return self._returns(np.array(self.preferences_of(state, True)), mask)
+
+    def predict(self, observations: Any, *, mask: Any = None) -> Any:
         """Return `act(greedy=True)` for each of many observations, as one array.
 
         They may be batched as a vector environment does it, or be a list or a DataFrame. `mask`
         has a row for each, or is one for all.
         """
-        chunks = self._chunks(observations, mask)
-        best = [rules.masked(values, masks).argmax(-1) for values, masks in chunks]
-        return self.reader.actions.actions(np.concatenate([np.zeros(0, np.int64), *best]))
+        best = starmap(self._best, self._chunks(observations, mask))
+        return self.reader.actions.actions(np.concatenate([self.reader.actions.none(0), *best]))
 
     def predict_values(self, observations: Any, *, mask: Any = None) -> Array:
         """Return `q_values` for each of many observations, given as for `predict`."""
-        chunks = self._chunks(observations, mask)
-        rows = [rules.masked(self.as_returns(v.astype(np.float64)), masks) for v, masks in chunks]
-        return np.concatenate([np.zeros((0, self.reader.actions.n)), *rows])
+        none = self._returns(np.zeros((0, self.reader.actions.n)), None)
+        return np.concatenate([none, *starmap(self._returns, self._chunks(observations, mask))])
 
     def _chunks(self, observations: Any, mask: Any) -> Iterator[tuple[Array, Array | None]]:
         for rows, masks in self.reader.batches(observations, mask):

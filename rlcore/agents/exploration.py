@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
 
 from rlcore.protocol import Array
 
@@ -25,3 +28,22 @@ def best_action(
         return values.index(best)
     tied = [action for action, value in enumerate(values) if value == best]
     return tied[int(random() * len(tied))]
+
+
+def choose_action(
+    values: list[float],
+    mask: Array | None,
+    epsilon: float,
+    random: Callable[[], float] | None,
+    spans: list[slice] | None = None,
+) -> Any:
+    """Choose ε-greedily, or without `random` the first best. With `spans`, a level in each."""
+    if spans is not None:
+        masks = (None if mask is None else mask[span] for span in spans)
+        pairs = zip(spans, masks, strict=True)
+        return np.array(
+            [choose_action(values[span], part, epsilon, random) for span, part in pairs]
+        )
+    if epsilon and random is not None and random() < epsilon:
+        return random_action(len(values), mask, random())
+    return best_action(values, mask, random)

@@ -43,12 +43,15 @@ class Persistent(Family):
 
     def _start(self, spaces: Any, settings: Any, recipe: Recipe) -> None:
         theirs = vars(self).keys() - {"_preset", *vars(self).get("_own", ())}
-        self.reader, self.resolved, self._recipe = Reader(*spaces), settings, recipe
-        self.reader.gamma = settings.gamma
+        self.resolved, self._recipe = settings, recipe
+        self.reader = Reader(
+            spaces[0], spaces[1], settings.gamma, settings.levels, settings.factored
+        )
         self._random = Random(settings.seed)  # for single numbers, much faster than NumPy's
         self._steps = self._episodes = 0
-        self.tally, self.explorer = Tally(), self._new_explorer(settings)
+        self.tally = Tally()
         self.build()
+        self.explorer = self._new_explorer(settings)
         self.trajectory = self.new_trajectory()
         self._own = {"_own", *vars(self)} - theirs
         """The attributes that a copy rebuilds. Any others are a subclass's, or the user's."""

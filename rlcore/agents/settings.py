@@ -13,6 +13,7 @@ from gymnasium import Space
 
 from rlcore.protocol import State
 from rlcore.schedules import SCHEDULES, OwnSchedule
+from rlcore.spaces.levels import check_levels
 from rlcore.support import checks, parts
 
 Check = Callable[[str, Any], Any]
@@ -61,6 +62,12 @@ def share(name: str, value: Any) -> float:
 def count(name: str, value: Any) -> int:
     """Return a whole number from 0 on."""
     return checks.integer(name, value, 0)
+
+
+def levels_setting() -> Any:
+    """Declare the keyword, which both families have."""
+    meaning = "For a `Box` action, the number of values to choose from: in all dimensions, or each."
+    return setting(None, check_levels, meaning)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

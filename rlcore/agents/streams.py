@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
-import numpy as np
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import iterate
 
@@ -20,24 +19,24 @@ class BatchedCopies:
     """A built-in agent, which takes all copies in one pass."""
 
     def __init__(self, agent: BuiltInAgent, env: VectorEnv[Any, Any, Any]) -> None:
-        self._agent, self._reader, self._count = agent, agent.reader, env.num_envs
+        self._agent, self._count = agent, env.num_envs
         self._trajectory = agent.new_trajectory(env.num_envs)
 
     def act(self, obs: Any, masks: Masks, copies: Array, greedy: bool) -> Any:
         """Return a batch of actions, in which only those for `copies` are meant."""
-        reader = self._reader
+        reader = self._agent.reader
         rows = reader.observations.rows(obs, "obs", (self._count,))
         allowed = reader.masks(masks, "mask", copies)
         if len(copies) == self._count:
             return reader.actions.actions(self._agent.act_batch(rows, allowed, greedy))
-        indices = np.zeros(self._count, np.int64)
+        indices = reader.actions.none(self._count)
         if len(copies):
             indices[copies] = self._agent.act_batch(rows[copies], allowed, greedy)
         return reader.actions.actions(indices)
 
     def observe(self, step: Sequence[Any], masks: Masks, next_masks: Masks, copies: Array) -> None:
         """Learn from the rows `copies` of `observe`'s six batched arguments."""
-        steps = self._reader.transitions(self._count, step, masks, next_masks, copies)
+        steps = self._agent.reader.transitions(self._count, step, masks, next_masks, copies)
         self._agent.observe_batch(self._trajectory, steps)
 
 

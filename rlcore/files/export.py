@@ -12,6 +12,7 @@ import numpy as np
 
 from rlcore.agents.deep.dqn import DQN
 from rlcore.protocol import FilePath
+from rlcore.spaces.nesting import take_apart
 from rlcore.support import checks
 from rlcore.support.extras import needs
 from rlcore.support.writing import replacing
@@ -30,12 +31,10 @@ def _quietly() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _input_names(paths: list[str]) -> list[str]:
-    """Write paths such as ``obs['a'][0]`` with dots, but for those that would then be alike."""
-    names = [re.sub(r"\[(['\"]?)(.*?)\1\]", r".\2", path) for path in paths]
-    return [
-        name if names.count(name) == 1 else path for name, path in zip(names, paths, strict=True)
-    ]
+def _dotted(names: list[str]) -> list[str]:
+    """Write `obs['a'][0]` as `obs.a.0`. Names that would then collide stay as they are."""
+    short = [re.sub(r"\[(['\"]?)(.*?)\1\]", r".\2", name) for name in names]
+    return [new if short.count(new) == 1 else old for old, new in zip(names, short, strict=True)]
 
 
 def export_onnx(agent: DQN, path: FilePath, *, mask: bool = False) -> None:
@@ -57,7 +56,11 @@ def export_onnx(agent: DQN, path: FilePath, *, mask: bool = False) -> None:
     place = {"network": network, "backend": "torch", "device": "cpu", "threads": 1}
     twin = DQN.from_state(agent.shared_state(False), **agent.not_in_files() | place)
     coder = agent.reader.observations
-    names = _input_names(coder.names())
+    tree = agent.reader.actions.tree
+    names, actions = (
+        _dotted(coder.names()),
+        _dotted([n for _, n in take_apart(tree, tree, "action")]),
+    )
     # torch takes an example's size of 0 or 1 as fixed.
     inputs: list[Any] = coder.parts(coder.restore(np.zeros((3, coder.width), coder.dtype)))
     if checks.flag("mask", mask):
@@ -68,7 +71,7 @@ def export_onnx(agent: DQN, path: FilePath, *, mask: bool = False) -> None:
             Policy(twin).eval(),
             (list(map(torch.from_numpy, inputs)),),
             input_names=names,
-            output_names=["q_values", "action"],
+            output_names=["q_values", *actions],
             dynamic_shapes=([{0: batch}] * len(inputs),),
             dynamo=True,
             verbose=False,

@@ -61,6 +61,8 @@ class ReplayBuffer:
         seed: int | None = None,
     ) -> None:
         self._reader = Reader(observation_space, action_space, checks.number("gamma", gamma, 0, 1))
+        if self._reader.actions.box_levels:
+            raise TypeError("action_space has a Box, and the buffer keeps only discrete actions")
         if self._reader.actions.n > 2**53:
             raise ValueError(f"action_space has too many joint actions to number: {action_space}")
         capacity = checks.integer("capacity", capacity)

@@ -5,6 +5,7 @@ summed when they are drawn, so their length, and where they are cut, follow the 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def append(
     copy: int,
     joins: bool,
     obs: Array,
-    action: int,
+    action: Any,
     reward: float,
     discount: float,
     next_obs: Array,
@@ -72,7 +73,7 @@ def append(
     step = steps[slot]
     step.reward, step.discount, step.link = reward, discount, 0
     step.gap, step.stamp = 0 if joins else _CUT, 0
-    step.action[0] = action
+    step.action[:] = action
     for column in range(width):
         observations[slot, NOW, column] = obs[column]
         observations[slot, NEXT, column] = next_obs[column]

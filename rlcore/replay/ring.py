@@ -34,7 +34,7 @@ def bytes_per_row(reader: Reader, masks: bool, stacked: bool) -> int:
     pools = sum(pool_bytes(i, fewest_new_frames(i) if stacked else i.frames) for i in coder.images)
     return (
         2 * row.width * row.dtype.itemsize
-        + step_type(1).itemsize
+        + step_type(len(reader.actions.levels)).itemsize
         + 2 * reader.actions.n * masks
         + pools
     )
@@ -75,7 +75,7 @@ class Ring:
         ):
             return Rows(
                 np.zeros((capacity, 2, row.width), row.dtype),
-                np.zeros(capacity, step_type(1)),
+                np.zeros(capacity, step_type(len(self._reader.actions.levels))),
                 np.zeros((capacity, 2, self._reader.actions.n * masks), bool),
             )
 
@@ -191,7 +191,11 @@ class Ring:
             counts = counts[self.frames.others]
         later_steps = (added - 1 - np.arange(len(steps))) % self.capacity
         for what, values, highest in (
-            ("an action from outside its spaces", steps["action"], self._reader.actions.n - 1),
+            (
+                "an action from outside its spaces",
+                steps["action"],
+                np.array(self._reader.actions.levels) - 1,
+            ),
             (
                 "an observation from outside its spaces",
                 observations[:, :, np.flatnonzero(counts)],

@@ -62,14 +62,20 @@ def check_pair(agent: Any, env: Any) -> None:
             ("action_space", ActionCoder, agent.action_space, actions),
         ):
             coder(given)
-            if _layout(own) != _layout(given):
+            if _layout(own, name) != _layout(given, name):
                 raise ValueError(f"the agent's {name} is {own}, but env's is {given}")
 
 
-def _layout(space: gym.Space[Any]) -> list[Any]:
-    """What must agree for an agent to read a space: not a `Box`'s bounds, nor a type."""
+def _layout(space: gym.Space[Any], name: str) -> list[Any]:
+    """What must agree for an agent to use a space: no type, nor the bounds of what it observes."""
     coder = ObservationCoder(space)
-    return [[leaf.shape for leaf in coder.leaves], coder.counts().tolist(), coder.starts().tolist()]
+    layout = [
+        [leaf.shape for leaf in coder.leaves],
+        coder.counts().tolist(),
+        coder.starts().tolist(),
+    ]
+    bounds = (np.float32([leaf.low, leaf.high]).tolist() for leaf in coder.leaves)
+    return [*layout, *bounds] if name == "action_space" else layout
 
 
 def snapshot(value: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlcore.protocol import Array
 from rlcore.spaces.actions import ActionCoder
-from rlcore.spaces.masks import MASK, own_mask, read_choices
+from rlcore.spaces.masks import MASK, mask_shape, own_mask, read_choices
 from rlcore.spaces.nesting import Tree, from_columns, keyed, listed
 from rlcore.spaces.observations import ObservationCoder
 from rlcore.spaces.values import is_pandas, numeric
@@ -127,7 +127,7 @@ def _mask_reader(
     if mask is None:
         return None
     dimensions: Any = None
-    for length in () if actions.scalar else reversed(actions.shape):
+    for length in () if actions.scalar else reversed(mask_shape(actions)):
         dimensions = (dimensions,) * length
     cut = _cutter(dimensions, mask, name, lengths)
     _agreed(lengths)

@@ -2,7 +2,9 @@
 
 import math
 import reprlib
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -106,6 +108,11 @@ class GridLeaf:
             if 0 <= index < self._scalar_count:
                 return index
         return int(self.read(value, name) @ self.strides)
+
+
+def spans(sizes: Iterable[int]) -> list[slice]:
+    """Return where parts of these sizes lie, end to end."""
+    return [slice(*span) for span in pairwise(accumulate(sizes, initial=0))]
 
 
 def strides(counts: Array) -> Array:

@@ -1,11 +1,14 @@
-"""Masks of any form, as a bool for each joint action."""
+"""Masks of any form, as a bool for each joint action or, if factored, each level."""
 
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import MultiBinary
 
 from rlcore.protocol import Array
-from rlcore.spaces.leaves import GridLeaf
+from rlcore.spaces.actions import ActionCoder
+from rlcore.spaces.levels import Levels
+from rlcore.spaces.nesting import take_apart
 from rlcore.spaces.values import numeric, shaped, squeezed
 
 MASK = "action_mask"
@@ -16,7 +19,7 @@ def own_mask(obs: Any) -> Any:
     return obs.get(MASK) if hasattr(obs, "keys") else getattr(obs, MASK, None)
 
 
-def read_choices(actions: GridLeaf, mask: Any, name: str, batch: tuple[int, ...] = ()) -> Array:
+def read_choices(actions: ActionCoder, mask: Any, name: str, batch: tuple[int, ...] = ()) -> Array:
     """Read the mask of a state in which an action must be chosen."""
     allowed = read_mask(actions, mask, name, batch)
     if not (allowed.any(axis=-1).all() if batch else np.count_nonzero(allowed)):
@@ -24,48 +27,91 @@ def read_choices(actions: GridLeaf, mask: Any, name: str, batch: tuple[int, ...]
     return allowed
 
 
-def read_mask(actions: GridLeaf, mask: Any, name: str, batch: tuple[int, ...] = ()) -> Array:
-    """Check a mask, or a batch of them, and return a new one over the joint actions.
+def read_mask(actions: ActionCoder, mask: Any, name: str, batch: tuple[int, ...] = ()) -> Array:
+    """Check a mask, or a batch of them, and return a new one over the agent's values.
 
     For several dimensions it may also be a mask for each: apart, stacked or concatenated, or in
-    Gymnasium's form for `MultiBinary`. A flat one of the joint length is joint.
+    Gymnasium's form for `MultiBinary`, `Tuple` or `Dict`. A flat one of the joint length is joint.
     """
     if actions.scalar:
         return _allowed(mask, name, actions.n, batch)
     counts = actions.counts.tolist()
-    if (parts := _parts(actions, mask, batch)) is not None:
-        if len(parts) != len(counts):
-            raise ValueError(f"{name} has {len(parts)} parts for {len(counts)} dimensions")
-        pairs = zip(parts, counts, strict=True)
-        return _joint([_allowed(part, name, count, batch) for part, count in pairs])
-    array = numeric(mask, name)
-    shape = squeezed(array.shape[len(batch) :])
-    if shape == squeezed((actions.n,)):
-        return _allowed(array, name, actions.n, batch)
-    if not actions.one_hot and shape == squeezed(actions.shape):
+    parts = _by_leaf(actions, mask, name, batch) or _parts(actions, mask, batch)
+    if parts is None:
+        array = numeric(mask, name)
+        shape = squeezed(array.shape[len(batch) :])
+        if shape == squeezed((actions.joint_count,)) and not actions.factored:
+            return _allowed(array, name, actions.n, batch)
+        parts = _cut_apart(actions, array, shape, name, batch)
+    if len(parts) != len(counts):
+        raise ValueError(f"{name} has {len(parts)} parts for {len(counts)} dimensions")
+    each = [_allowed(part, name, count, batch) for part, count in zip(parts, counts, strict=True)]
+    if not actions.factored:
+        return _joint(each)
+    # A dimension without a choice leaves no action at all.
+    has_choice = np.all([allowed.any(-1, keepdims=True) for allowed in each], axis=0)
+    return np.concatenate(each, -1) & has_choice  # type: ignore[no-any-return]
+
+
+def mask_shape(actions: ActionCoder) -> tuple[int, ...]:
+    """Return how the masks of the dimensions are nested, when they are given apart."""
+    shape = getattr(actions.tree, "shape", None)
+    return shape or (len(actions.counts),)
+
+
+def _cut_apart(
+    actions: ActionCoder, array: Array, shape: tuple[int, ...], name: str, batch: tuple[int, ...]
+) -> list[Array]:
+    counts, nesting = actions.counts.tolist(), mask_shape(actions)
+    if isinstance(actions.space, MultiBinary) and shape == squeezed(nesting):
         if not np.isin(array, (0, 1, 2)).all():
             raise ValueError(f"{name} must hold 0 (off), 1 (on) or 2 (either) for each bit")
         array, shape = np.stack([array != 1, array != 0], axis=-1), (sum(counts),)
-    is_stacked = len(set(counts)) == 1 and shape == squeezed((*actions.shape, counts[0]))
-    if shape != (sum(counts),) and not is_stacked:
+    if shape == squeezed((sum(counts),)):
+        return np.split(array.reshape(*batch, -1), np.cumsum(counts[:-1]), axis=-1)
+    may_be_rows = actions.factored or len(set(counts)) == 1
+    if may_be_rows and shape in (squeezed((*nesting, max(counts))), (len(counts), max(counts))):
+        rows = array.reshape(*batch, len(counts), -1)
+        return [rows[..., row, :count] for row, count in enumerate(counts)]
+    if shape == (actions.joint_count,):
         raise ValueError(
-            f"{name} has shape {array.shape}, but must have an entry for each of the {actions.n} "
-            f"joint actions, or for each of the {sum(counts)} choices of the dimensions in turn"
+            f"{name} is over the joint actions, but this agent chooses each dimension on its own. "
+            "Build it with factored=False, or give a mask for each dimension"
         )
-    flat = _allowed(array.reshape(*batch, sum(counts)), name, sum(counts), batch)
-    return _joint(np.split(flat, np.cumsum(counts[:-1]), axis=-1))
+    joint = f"each of the {actions.n} joint actions, or for " * (not actions.factored)
+    raise ValueError(
+        f"{name} has shape {array.shape}, but must have an entry for {joint}each of the "
+        f"{sum(counts)} choices of the dimensions in turn"
+    )
 
 
-def _parts(actions: GridLeaf, mask: Any, batch: tuple[int, ...]) -> list[Any] | None:
+def _by_leaf(actions: ActionCoder, mask: Any, name: str, batch: tuple[int, ...]) -> list[Any]:
+    """Return each dimension's mask, if they nest as the space does. None allows a whole part."""
+    tree = actions.tree
+    if type(tree) not in (dict, tuple) or type(mask) is not type(tree) or len(mask) != len(tree):
+        return []
+    if type(tree) is tuple and all(map(np.isscalar, mask)):
+        return []
+    parts: list[Any] = []
+    for leaf, (part, label) in zip(actions.leaves, take_apart(tree, mask, name), strict=True):
+        levels = tuple(leaf.counts.tolist()) if isinstance(leaf, Levels) else None
+        own = ActionCoder(leaf.space, levels, factored=True)
+        flat = np.ones((*batch, own.n)) if part is None else read_mask(own, part, label, batch)
+        parts += [flat[..., span] for span in own.spans]
+    return parts
+
+
+def _parts(actions: ActionCoder, mask: Any, batch: tuple[int, ...]) -> list[Any] | None:
     """Return each dimension's mask, if they are given apart."""
-    depth = len(actions.shape)
+    depth = len(mask_shape(actions))
     if batch:
         if isinstance(mask, list) and type(mask[0]) is tuple and np.iterable(mask[0][0]):
             mask = _transposed(mask, depth)
         return _flatten(mask, depth) if type(mask) is tuple else None
     if isinstance(mask, np.ndarray) and mask.dtype.hasobject:
         mask = mask.tolist()
-    if actions.one_hot and isinstance(mask, tuple | list) and len(mask) > 1:
+    is_binary = isinstance(actions.space, MultiBinary)
+    if not is_binary and isinstance(mask, tuple | list) and len(mask) > 1:
         parts = _flatten(mask, depth)
         if any(np.iterable(part) and len(list(part)) > 1 for part in parts):
             return parts

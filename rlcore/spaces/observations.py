@@ -1,7 +1,6 @@
 """Observations of any nesting, as flat rows of numbers."""
 
 from collections.abc import Iterator
-from itertools import accumulate, pairwise
 from math import isfinite, prod
 from typing import Any
 
@@ -11,12 +10,8 @@ from numpy import ndarray  # found faster than np.ndarray
 
 from rlcore.protocol import Array
 from rlcore.spaces.images import as_image
-from rlcore.spaces.leaves import SHORT, GridLeaf
+from rlcore.spaces.leaves import SHORT, GridLeaf, spans
 from rlcore.spaces.nesting import leaves_of, put_together, take_apart, tree_of
-
-
-def _spans(sizes: list[int]) -> list[slice]:
-    return [slice(*span) for span in pairwise(accumulate(sizes, initial=0))]
 
 
 class ObservationCoder:
@@ -36,7 +31,7 @@ class ObservationCoder:
         self.dtype = np.result_type(*(leaf.dtype for leaf in self.leaves))
         if self.dtype in (np.float16, np.longdouble):  # neither can be compiled for
             self.dtype = np.dtype(np.float32 if self.dtype == np.float16 else np.float64)
-        self.columns = _spans([leaf.size for leaf in self.leaves])
+        self.columns = spans([leaf.size for leaf in self.leaves])
         self.images = list(filter(None, map(as_image, self.leaves, self.columns)))
         self.feature_count = sum(prod(leaf.feature_shape) for leaf in self.leaves)
         is_short_vector = isinstance(space, spaces.Box) and self.width <= SHORT

@@ -18,7 +18,7 @@ from rlcore.spaces.values import numeric, shaped
 LARGEST_REWARD = float(np.finfo(np.float32).max)
 _CHUNK_ROWS, _CHUNK_NUMBERS = 8192, 2**21
 
-Transition = tuple[Any, int, float, float, Any, bool, Array | None, Array | None]
+Transition = tuple[Any, Any, float, float, Any, bool, Array | None, Array | None]
 """obs, action, reward, discount, next_obs, ended, mask, next_mask; unnamed, which is faster."""
 
 
@@ -50,10 +50,15 @@ class Reader:
     """Reads observations as rows, actions as indices and the end of an episode as a discount."""
 
     def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], gamma: float = 1.0
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        gamma: float = 1.0,
+        levels: tuple[int, ...] | None = None,
+        factored: bool = False,
     ) -> None:
         self.observations = ObservationCoder(observation_space)
-        self.actions = ActionCoder(action_space)
+        self.actions = ActionCoder(action_space, levels, factored)
         self.gamma = gamma
         self.encode: Callable[[Any, str], Any] = self.observations.row
         self._is_dict = type(self.observations.tree) is dict
@@ -166,7 +171,7 @@ class Reader:
             terminal[stuck], next_mask[stuck] = _dead_end(ended[stuck].all()), True
         return Transitions(
             self.observations.rows(obs, "obs", batch)[rows],
-            self.actions.indices(action)[rows],
+            self.actions.indices(action, count)[rows],
             gains,
             rules.discount(self.gamma, terminal),
             self.observations.rows(next_obs, "next_obs", batch)[rows],

@@ -6,7 +6,7 @@ from typing import Any
 from rlcore.agents.curiosity.cells import Cells
 from rlcore.agents.curiosity.chart import END, Chart
 from rlcore.agents.curiosity.settings import Curiosity
-from rlcore.agents.exploration import best_action
+from rlcore.agents.exploration import choose_action
 from rlcore.protocol import Array, State
 from rlcore.spaces.transitions import Reader, Transition, Transitions
 from rlcore.support import checks
@@ -24,12 +24,13 @@ class Explorer:
         self._most_cells = min(settings.cells, _MOST_PAIRS // reader.actions.n)
         self._cells = Cells(reader.observations, settings.width)
         self._chart = Chart(reader.actions.n)
+        self._spans = reader.actions.spans if reader.actions.factored else None
         self.has_stopped = self.is_leading = False
         self._turn = 0
         """The steps until it is decided anew who leads; 0 at the next action."""
         self._plan_wait = 0
 
-    def choose(self, state: Any, mask: Array | None) -> int | None:
+    def choose(self, state: Any, mask: Array | None) -> Any:
         """Return the action that pulls most, or None to leave the choice to the agent."""
         if self._turn and not self.is_leading:
             return None
@@ -38,7 +39,7 @@ class Explorer:
             self._begin_turn(cell)
         if cell is None or not self.is_leading:
             return None
-        return best_action(self._chart.pulls(cell), mask, self._random)
+        return choose_action(self._chart.pulls(cell), mask, 0, self._random, self._spans)
 
     def _begin_turn(self, cell: int | None) -> None:
         """The cube makes it yield soon once all within reach has been tried a few times."""
@@ -65,7 +66,11 @@ class Explorer:
             outcome = chart.numbers.get(name, END) if discount else END
         else:
             outcome = chart.numbers.get(name) or chart.add(name, next_mask)
-        chart.record(cell, action, outcome)
+        if self._spans is None:
+            chart.record(cell, action, outcome)
+        else:  # each level of each dimension is a thing to try
+            for span, level in zip(self._spans, action.tolist(), strict=True):
+                chart.record(cell, span.start + level, outcome)
         self.has_stopped = len(chart.numbers) > self._most_cells
 
     def note_batch(self, steps: Transitions) -> None:

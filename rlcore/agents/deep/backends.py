@@ -50,8 +50,6 @@ def make_learner(
     atoms, network = settings.atoms, settings.network
     pairs = settings.batch_size * len(levels) * atoms**2
     require_memory(3 * 4 * pairs, f"The loss of n={atoms:,} returns", "Lower n or batch_size")
-    if settings.loss is not None and len(levels) > 1:
-        raise ValueError("loss needs one value for each joint action")
     if network is None:
         weights = initial_weights(settings, coder, sum(levels), generator)
     layout = make_layout(levels)

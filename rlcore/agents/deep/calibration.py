@@ -1,6 +1,7 @@
 """Now and then, fits the scaling to the replay, and changes the network so that its values stay."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from rlcore.agents.deep.drift import Drift
 from rlcore.agents.deep.learner import Learner
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
-from rlcore.protocol import State
+from rlcore.protocol import Array, State
 from rlcore.replay.minibatch import NEXT, NOW
 from rlcore.replay.ring import Ring
 from rlcore.spaces import ObservationCoder
@@ -29,11 +30,14 @@ class Calibration:
         self._scaling, self._ring, self._is_on = scaling, ring, settings.standardise
         self._features = np.append(0, feature_ends(coder, settings.convolutions))
         self.scaled_features = self._features[scaling.columns]
-        counts = coder.one_hot_counts()
-        self._seen = {int(column): np.zeros(counts[column], bool) for column in counts.nonzero()[0]}
-        """For each categorical column, the categories that have occurred."""
+        self._counts = coder.one_hot_counts()
         self.drift = Drift(scaling, ring)
         self._schedule(0)
+
+    @cached_property
+    def _seen(self) -> dict[int, Array]:
+        """For each categorical column, the categories that have occurred."""
+        return {int(c): np.zeros(self._counts[c], bool) for c in self._counts.nonzero()[0]}
 
     def _schedule(self, done: int) -> None:
         self._done = done

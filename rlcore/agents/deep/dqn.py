@@ -39,7 +39,7 @@ class DQN(BuiltInAgent):
     Args:
         observation_space: Any nesting of `Box`, `Discrete`, `MultiDiscrete`, `MultiBinary`,
             `Tuple` and `Dict`.
-        action_space: A `Discrete`, `MultiDiscrete` or `MultiBinary`.
+        action_space: The same, with bounds on each `Box`.
     """
 
     kind, declaration = "DQN", Settings
@@ -78,7 +78,7 @@ class DQN(BuiltInAgent):
 
     def build(self) -> None:
         settings, reader = self.resolved, self.reader
-        coder, levels = reader.observations, (reader.actions.n,)
+        coder, levels = reader.observations, reader.actions.levels
         self._backend = choose_backend(settings, coder, levels)
         generator = np.random.default_rng(settings.seed)
         self.experience = Experience(settings, reader, generator)
@@ -122,13 +122,19 @@ class DQN(BuiltInAgent):
         """
         if self.resolved.distribution is None:
             raise ValueError('this agent learns only means; build it with distribution="quantile"')
-        rows = self.reader.situation(obs, None)[0][None]
+        row, actions = self.reader.situation(obs, None)[0], self.reader.actions
         with self._lock:
-            returns, probabilities = self.learner.distribution(rows[0], self.is_averaged)
-            means = self.as_returns(self.preferences(rows, True)[0].astype(np.float64))
+            returns, probabilities = self.learner.distribution(row, self.is_averaged)
+            means = self._returns(self.preferences(row[None], True)[0], None)
             returns /= self.scaling.reward_scale
-        narrowing = means - (returns * probabilities).sum(-1)
-        return np.sort(returns) + narrowing[:, None], probabilities  # learnt quantiles may cross
+        spread = (
+            np.sort(returns) - (returns * probabilities).sum(-1)[:, None]
+        )  # quantiles may cross
+        if actions.factored:
+            spread, probabilities = (
+                np.moveaxis(actions.in_rows(part.T, 0), 0, -1) for part in (spread, probabilities)
+            )
+        return means[..., None] + spread, probabilities
 
     def new_trajectory(self, copies: int = 1) -> Trajectory:
         return Trajectory(no_latest_steps(copies))
@@ -137,7 +143,9 @@ class DQN(BuiltInAgent):
         obs, action, _, _, _, ended, mask, _ = transition
         with self._lock:
             joins = True
-            if self.resolved.cut_returns:
+            if self.resolved.cut_returns and self.resolved.factored:
+                joins = self._are_greedy(obs[None], action[None], mask).item()
+            elif self.resolved.cut_returns:  # the same, sooner
                 values = self._present_values(obs[None]).tolist()[0]
                 best = max(values if mask is None else compress(values, mask.tolist()))
                 joins = values[action] >= best and self.learner.updates > 0
@@ -148,12 +156,17 @@ class DQN(BuiltInAgent):
         with self._lock:
             first, joins = self.experience.ring.added + 1, np.ones(len(steps.action), bool)
             if self.resolved.cut_returns:
-                values = self._present_values(steps.obs)
-                joins = rules.value_of(values, steps.action) >= rules.best_value(values, steps.mask)
-                joins &= self.learner.updates > 0
+                joins = self._are_greedy(steps.obs, steps.action, steps.mask)
             self.experience.add_batch(trajectory.pending, steps, joins)
             for stored, ended in enumerate(steps.ended.tolist(), first):
                 self._advance(ended, stored)
+
+    def _are_greedy(self, rows: Array, actions: Array, masks: Array | None) -> Array:
+        """Only such a step may extend earlier returns, which exploration would bias."""
+        values = self.reader.actions.in_rows(rules.masked(self._present_values(rows), masks))
+        is_best = rules.value_of(values, actions.reshape(len(rows), -1)) >= values.max(-1)
+        joins: Array = is_best.all(-1) & (self.learner.updates > 0)
+        return joins
 
     def _present_values(self, rows: Array) -> Array:
         """Return the values that `act` has just chosen by, or else those of `q_values`."""
@@ -248,7 +261,7 @@ class DQN(BuiltInAgent):
 
 
 _DECIDE_VALUES = (
-    *("hidden", "dueling", "distribution", "noisy", "convolutions"),
+    *("hidden", "levels", "factored", "dueling", "distribution", "noisy", "convolutions"),
     *("layer_norm", "standardise", "reward_size", "advantage", "average_rate"),
 )
 document(DQN, Settings)

@@ -17,8 +17,8 @@ _OFF = {
     "distribution": None,
 }
 
-_ADDED: State = {"input_decay": 0.0, "gentle": False, "rare_from": 0}
-_ADDED |= dict.fromkeys(("curiosity", "loss", "seed"))
+_ADDED: State = {"input_decay": 0.0, "gentle": False, "rare_from": 0, "factored": False}
+_ADDED |= dict.fromkeys(("curiosity", "levels", "loss", "seed"))
 
 
 def _linear(duration: int) -> State:

@@ -1,5 +1,6 @@
 """A DQN's presets, and how they adapt to its spaces and to the keywords given."""
 
+from dataclasses import replace
 from typing import Any
 
 from rlcore.agents.deep.architecture import is_large, pictures, plan_convolutions
@@ -7,9 +8,12 @@ from rlcore.agents.deep.heads.settings import Categorical
 from rlcore.agents.deep.settings import Settings, with_one_target
 from rlcore.replay.ring import bytes_per_row
 from rlcore.schedules import InverseSchedule, LinearSchedule
+from rlcore.spaces import ActionCoder
 from rlcore.spaces.transitions import Reader
 
 _DEFAULT_REPLAY_BYTES = 2**30
+_MOST_JOINT = 100
+_TRIES = 100
 _PLAIN_NETWORK = {
     "layer_norm": False,
     "standardise": False,
@@ -64,6 +68,15 @@ _LARGE_IMAGES: dict[str, Any] = {
 def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> Settings:
     """Fill in the rest around the keywords given. Only those can conflict."""
     values = dict(CLASSIC) if preset == "classic" else {}
+    actions = ActionCoder(reader.actions.space, stated.get("levels"))
+    stays_joint = "loss" in stated or ("network" in stated and not actions.box_levels)
+    is_large_space = len(actions.counts) > 1 and actions.joint_count > _MOST_JOINT
+    values["factored"] = factored = stated.get("factored", is_large_space and not stays_joint)
+    stated = stated | {"levels": actions.box_levels}
+    reader = Reader(reader.observations.space, actions.space, 1, actions.box_levels, factored)
+    if preset != "classic":  # each action needs some tries
+        scale = max(1000, _TRIES * min(max(reader.actions.levels), 2**40) - 1000)
+        values["epsilon"] = replace(Settings().epsilon, scale=scale)  # type: ignore[type-var]
     if images := pictures(reader.observations):
         changes = _LARGE_IMAGES if any(map(is_large, images)) else _SMALL_IMAGES
         values |= {"hidden": changes["hidden"]} if preset == "classic" else changes
@@ -72,7 +85,7 @@ def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> Settings:
         values |= {**_PLAIN_NETWORK, "hidden": None, "convolutions": ()}
         if preset != "classic":
             values |= _OWN_NETWORK
-    if images or "epsilon" in stated or stated.get("noisy"):
+    if images or factored or "epsilon" in stated or stated.get("noisy"):
         values["curiosity"] = None
     if stated.get("noisy"):
         values["epsilon"] = 0.0

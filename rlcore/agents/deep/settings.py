@@ -9,7 +9,7 @@ from rlcore.agents import settings
 from rlcore.agents.curiosity import Curiosity, curiosity_setting
 from rlcore.agents.deep.architecture import Convolutions
 from rlcore.agents.deep.heads.settings import Categorical, Distribution, Quantile
-from rlcore.agents.settings import changeable, count, optional, setting, share
+from rlcore.agents.settings import changeable, count, levels_setting, optional, setting, share
 from rlcore.replay.priorities import Prioritized
 from rlcore.schedules import InverseSchedule, Setting, check_setting
 from rlcore.support.checks import choice, flag, integer, number, part, positive
@@ -79,6 +79,13 @@ class Settings(settings.Settings):
         _checked_by_torch,
         "Your own module in place of the built-in one. It is trained in place.",
         saved=False,
+    )
+    levels: Any = levels_setting()
+    factored: bool = setting(
+        False,
+        flag,
+        "Whether each dimension of the action has its own head. By default only if there are many "
+        "joint actions.",
     )
     learning_rate: Setting = changeable(
         InverseSchedule(2e-3, 0, scale=30_000),
@@ -196,6 +203,8 @@ class Settings(settings.Settings):
         for name in ("hidden", "noisy"):
             if self.network is not None and getattr(self, name) not in (None, False):
                 raise ValueError(f"give {name} (for the built-in network) or network, not both")
+        if self.loss is not None and self.factored:
+            raise ValueError("give loss (for one value of each joint action) or factored, not both")
         if self.loss is not None and self.distribution is not None:
             raise ValueError("give loss (for the plain head) or distribution, not both")
         for name in ("batch_size", "n_step"):

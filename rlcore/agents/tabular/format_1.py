@@ -17,7 +17,7 @@ def _inverse(end: float, scale: float, power: float, per: str) -> State:
 def upgrade(state: State) -> State:
     """Add what later formats keep."""
     settings = {**state["description"]["settings"], "seed": None}
-    settings |= {"cut_returns": False, "centering": False, "curiosity": None}
+    settings |= {"cut_returns": False, "centering": False, "curiosity": None, "levels": None}
     if binned := settings["discretizer"]:
         kind = "discretizer" if "edges" in binned else "tilecoder"
         settings["discretizer"] = {"kind": kind, **binned}

@@ -31,7 +31,7 @@ class QTable(BuiltInAgent):
     Args:
         observation_space: Any nesting of `Discrete`, `MultiDiscrete`, `MultiBinary`, `Tuple`
             and `Dict`; with a `discretizer`, also `Box`.
-        action_space: A `Discrete`, `MultiDiscrete` or `MultiBinary`.
+        action_space: Any nesting of those, and of a bounded `Box` with few dimensions.
     """
 
     __slots__ = ("_acting", "_everything", "_observing", "_plain_states", "_width", "trajectory")

@@ -7,9 +7,18 @@ from inspect import signature
 from typing import Any
 
 from rlcore.agents.curiosity import curiosity_setting
-from rlcore.agents.settings import Settings, changeable, count, optional, setting, share
+from rlcore.agents.settings import (
+    Settings,
+    changeable,
+    count,
+    levels_setting,
+    optional,
+    setting,
+    share,
+)
 from rlcore.discretizers import Discretizer, TileCoder
 from rlcore.schedules import InverseSchedule, Setting, check_setting
+from rlcore.spaces import ActionCoder
 from rlcore.spaces.transitions import Reader
 from rlcore.support import checks
 
@@ -94,7 +103,10 @@ class TableSettings(Settings):
         "Maps the numbers of an observation, in order, to rows of the table.",
         parts=(Discretizer, TileCoder),
     )
+    levels: Any = levels_setting()
     seed: int | None = setting(None, optional(count), "Seeds exploration and planning.")
+
+    factored = False  # a table has a column for each joint action
 
     def check_together(self) -> None:
         if self.n_step > 1 and self.trace_decay:
@@ -135,4 +147,5 @@ def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> TableSetting
     if (discretizer := stated.get("discretizer")) is not None:
         keywords |= _DISCRETIZED
         stated = stated | {"discretizer": discretizer.widened(reader.observations.width)}
-    return TableSettings(**keywords | stated)
+    levels = ActionCoder(reader.actions.space, stated.get("levels")).box_levels
+    return TableSettings(**keywords | stated | {"levels": levels})

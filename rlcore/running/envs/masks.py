@@ -11,8 +11,8 @@ from rlcore.agents.streams import Masks
 from rlcore.protocol import Array
 from rlcore.running.environment import Env, Envs, snapshot
 from rlcore.running.envs.layers import copies_have, layers
+from rlcore.spaces.masks import MASK
 
-MASK = "action_mask"
 _METHOD = "action_masks"
 
 
@@ -93,6 +93,6 @@ def _split(mask: Any, space: Space[Any]) -> Any:
     if isinstance(space, spaces.MultiBinary) and array.size == 2 * np.prod(space.shape):
         off, on = array.astype(bool).reshape(-1, 2).T
         if not (off | on).all():  # Gymnasium's form can't say that nothing is allowed
-            return np.zeros(2 ** len(on), np.int8)
+            return np.zeros(2 * len(on), np.int8)
         return np.where(off & on, 2, on).astype(np.int8).reshape(space.shape)
     return array

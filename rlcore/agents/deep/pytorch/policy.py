@@ -8,7 +8,12 @@ from rlcore import rules
 from rlcore.agents.deep.dqn import DQN
 from rlcore.agents.deep.pytorch.learner import TorchLearner
 from rlcore.agents.deep.scaling import GAIN, LIMIT, SHIFT
+from rlcore.protocol import Array
+from rlcore.spaces import ActionCoder
 from rlcore.spaces.leaves import GridLeaf, Leaf
+from rlcore.spaces.masks import MASK
+
+_OWN_MASK = f"obs[{MASK!r}]"
 
 
 class _Features(nn.Module):
@@ -40,40 +45,77 @@ class _Features(nn.Module):
         return flat.reshape(part.shape[0], *self._shape)
 
 
+class _Actions(nn.Module):
+    """Turns values into the best action, with an output for each part of the action space."""
+
+    def __init__(self, actions: ActionCoder) -> None:
+        super().__init__()
+        self._coder = actions
+        self.counts, self.strides = (
+            nn.Buffer(torch.from_numpy(a)) for a in (actions.counts, actions.strides)
+        )
+        levels = np.minimum(np.arange(actions.counts.max())[:, None], actions.counts - 1)
+        for number, (leaf, span) in enumerate(zip(actions.leaves, actions.columns, strict=True)):
+            values = leaf.restore(levels[:, span]).reshape(len(levels), -1)
+            self.register_buffer(f"values{number}", torch.from_numpy(values))
+
+    def forward(self, values: Tensor) -> list[Tensor]:
+        best, coder = values.argmax(-1), self._coder
+        digits = best if coder.factored else best // self.strides % self.counts
+        return [
+            self.get_buffer(f"values{number}").gather(0, digits[:, span]).reshape(-1, *leaf.shape)
+            for number, (leaf, span) in enumerate(zip(coder.leaves, coder.columns, strict=True))
+        ]
+
+
 class Policy(nn.Module):
     """`q_values` and `act(greedy=True)` for a batch, of an agent on the torch backend."""
 
     def __init__(self, agent: DQN) -> None:
         super().__init__()
-        learner, reader = agent.learner, agent.reader
+        learner, actions = agent.learner, agent.reader.actions
         assert isinstance(learner, TorchLearner)
-        self._model, self._head, self._coder = (
-            learner.model,
-            learner.on_device.head,
-            reader.observations,
-        )
+        self._model, self._objective = learner.model, learner.on_device
+        self._coder, self._factored = agent.reader.observations, actions.factored
         pairs = zip(self._coder.leaves, self._coder.columns, strict=True)
         self.features = nn.ModuleList(_Features(agent, leaf, span) for leaf, span in pairs)
-        self.network = learner.player(agent.is_averaged)
-        self.actions = nn.Buffer(torch.tensor(reader.actions.actions(np.arange(reader.actions.n))))
+        self.network, self.actions = learner.player(agent.is_averaged), _Actions(actions)
+        self.present = nn.Buffer(torch.from_numpy(actions.present).int())
         self._advantage = agent.resolved.advantage * bool(learner.updates)
         self._reward_scale = agent.scaling.reward_scale
-        parts = list(
-            zip(self._coder.names(), (leaf.shape for leaf in self._coder.leaves), strict=True)
-        )
-        own_mask = "obs['action_mask']", (reader.actions.n,)
-        self._mask_place = parts.index(own_mask) if own_mask in parts else None
+        names = self._coder.names()
+        self._own_mask = [place for place, name in enumerate(names) if name.startswith(_OWN_MASK)]
+        size = sum(self._coder.leaves[place].size for place in self._own_mask)
+        self.needed = nn.Buffer(torch.from_numpy(_entries_needed(actions, size)))
+        self._is_ternary = size == len(actions.counts) != actions.n
 
-    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
-        model, count = self._model, inputs[0].shape[0]
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        model, count, split = self._model, inputs[0].shape[0], self._objective.layout.split
         parts = [f(part).to(model.dtype) for f, part in zip(self.features, inputs, strict=False)]
         if model.flat:
             obs = torch.cat([part.reshape(count, -1) for part in parts], 1)
         else:
             obs = self._coder.nest(iter(parts))
-        mask = inputs[-1].int() if len(inputs) > len(parts) else None
-        values = self._head.values(model.outputs(self.network, obs, count))
+        values = self._objective.values(model.outputs(self.network, obs, count))
+        mask = self.present
+        if len(inputs) > len(parts):
+            mask = mask * split(inputs[-1].int())
+        if self._own_mask:
+            own = torch.cat([inputs[place].reshape(count, -1) for place in self._own_mask], 1)
+            own = torch.stack([own != 1, own != 0], -1).flatten(1) if self._is_ternary else own != 0
+            mask = mask * split(own.int()[:, self.needed].amin(-1))
         returns = rules.narrow_gaps(values, self._advantage) / self._reward_scale
-        if self._mask_place is not None:  # as evaluate does, never choose what obs itself forbids
-            values = rules.masked(values, inputs[self._mask_place].float())
-        return rules.masked(returns, mask), self.actions[rules.masked(values, mask).argmax(-1)]
+        if self._factored:
+            returns = rules.level_returns(returns, mask.expand(count, -1, -1))
+        else:
+            returns = rules.masked(returns, mask)[:, 0]
+        return returns, *self.actions(rules.masked(values, mask))
+
+
+def _entries_needed(actions: ActionCoder, size: int) -> Array:
+    """Return, for each of the agent's values, the entries of a mask of this size that allow it."""
+    if actions.factored or size in (0, actions.n):
+        return np.arange(actions.n)[:, None]
+    digits = np.arange(actions.n)[:, None] // actions.strides % actions.counts
+    entries: Array = digits + actions.counts.cumsum() - actions.counts
+    return entries

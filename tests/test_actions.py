@@ -1,0 +1,183 @@
+"""Continuous, nested and factored actions."""
+
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector.utils import batch_space, iterate
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from worlds import box_spaces, dqn, grid_spaces, nestings, same_state, train
+
+import rlcore
+from rlcore import DQN, QTable
+from rlcore.spaces import ActionCoder
+
+ONE, PLANE = spaces.Discrete(1), spaces.Box(-1, 1, (2,))
+UNEQUAL = spaces.MultiDiscrete([2, 4, 3])
+MIXED = spaces.Dict(push=spaces.Box(-2, 1, (2,)), gear=spaces.Discrete(3, start=1))
+HERE = np.float32([0.1, 0.2])
+backends = pytest.mark.parametrize("backend", ["fused", "torch"])
+
+
+def values_of(space, **keywords):
+    coder = ActionCoder(space, **keywords)
+    return [coder.action(index).item() for index in range(coder.n)]
+
+
+@given(st.floats(-9, 9), st.floats(0.1, 9), st.integers(2, 12))
+def test_levels_hold_both_bounds_and_zero(low, width, count):
+    space = spaces.Box(low, low + width, (1,), np.float64)
+    values = values_of(space, levels=(count,))
+    assert (len(values), values[0], values[-1]) == (count, low, low + width)
+    assert values == sorted(values)
+    assert 0 in values or count == 2 or not low < 0 < low + width
+
+
+def test_a_box_of_whole_numbers_gets_whole_levels():
+    assert values_of(spaces.Box(-1, 3, (), np.int8)) == [-1, 0, 1, 2, 3]
+    assert values_of(spaces.Box(0, 1000, (), np.int64), levels=(4,)) == [0, 333, 667, 1000]
+    assert values_of(spaces.Box(2, 2, ())) == [2]
+
+
+@pytest.mark.filterwarnings("ignore:.*Casting input x")  # Gymnasium, of its own scalars
+@settings(max_examples=25)
+@given(nestings(grid_spaces | box_spaces, max_leaves=3), st.booleans())
+def test_any_action_space_acts_predicts_and_takes_any_of_its_actions(space, factored):
+    factored = factored or ActionCoder(space).joint_count > 500
+    agent = dqn(factored=factored, learning_starts=4)(PLANE, space)
+    space.seed(0)
+    for _ in range(4):
+        for action in (agent.act(HERE), space.sample()):
+            assert action in space
+            agent.observe(HERE, action, np.sum(spaces.flatten(space, action)), HERE, True, False)
+    best = agent.act(HERE, greedy=True)
+    (first, _) = iterate(batch_space(space, 2), agent.predict([HERE, HERE]))
+    assert (spaces.flatten(space, first) == spaces.flatten(space, best)).all()
+    assert (agent.predict_values([HERE])[0] == agent.q_values(HERE)).all()
+
+
+@backends
+def test_a_factored_agents_values_are_returns(backend):
+    """The dimensions' rewards add up, and a state of worth 2 comes after."""
+    pay = [np.array(row) for row in ([0, 1], [0, 0.5, 2, -1], [1, 0, -2])]
+    rate = rlcore.InverseSchedule(0.02, 0, scale=100)
+    make = dqn(factored=True, backend=backend, gamma=0.5, learning_rate=rate, epsilon=0.7)
+    agent = make(spaces.Discrete(2), UNEQUAL, batch_size=32, train_every=1, target_rate=0.2)
+    for _ in range(400):
+        action = agent.act(0)
+        agent.observe(0, action, sum(map(np.take, pay, action)), 1, False, False)
+        agent.observe(1, agent.act(1), 2, 1, True, False)
+    expected = [[4, 5, -np.inf, -np.inf], [3, 3.5, 5, 2], [5, 4, 2, -np.inf]]
+    np.testing.assert_allclose(agent.q_values(0), expected, atol=0.2)
+    assert agent.act(0, greedy=True).tolist() == [1, 2, 0]
+    apart = ([1, 1], [1, 1, 0, 1], [0, 1, 1])
+    for mask in (apart, np.concatenate(apart), [[1, 1, 0, 0], [1, 1, 0, 1], [0, 1, 1, 0]]):
+        mask = np.array(mask) if isinstance(mask, list) else mask
+        assert agent.act(0, greedy=True, mask=mask).tolist() == [1, 1, 1]
+        assert agent.q_values(0, mask=mask).max(1) == pytest.approx([2.5] * 3, abs=0.3)
+        assert all(agent.act(0, mask=mask)[1] != 2 for _ in range(30))
+
+
+def test_an_action_between_levels_counts_as_the_nearest():
+    agent = QTable(ONE, spaces.Box(-1, 1, (1,)), levels=3, learning_rate=1)
+    for action, reward in (([0.6], 3), (np.float64(-0.4), 2), ([-1], 1)):
+        agent.observe(0, action, reward, 0, True, False)
+    assert agent.q_values(0).tolist() == [1, 2, 3]
+    assert agent.act(0, greedy=True).tolist() == [1]
+
+
+def test_masks_nest_as_the_space_does():
+    for factored in (False, True):
+        agent = DQN(ONE, MIXED, factored=factored, epsilon=1, levels=(2, 3), seed=0)
+        chosen = [agent.act(0, mask={"gear": [0, 1, 0], "push": None}) for _ in range(60)]
+        assert {action["gear"] for action in chosen} == {2}
+        assert len({tuple(action["push"]) for action in chosen}) == 6
+
+
+def test_large_spaces_are_factored_unless_the_network_is_the_users():
+    large = spaces.MultiDiscrete([11] * 3)
+    assert DQN(ONE, UNEQUAL).q_values(0).shape == (24,)
+    assert DQN(ONE, large).q_values(0).shape == (3, 11)
+    assert DQN(ONE, large, factored=False).q_values(0).shape == (1331,)
+    assert DQN(ONE, large, network=nn.Linear(1, 1331)).q_values(0).shape == (1331,)
+    assert DQN(ONE, large, network=nn.Linear(1, 33), factored=True).q_values(0).shape == (3, 11)
+    assert DQN(ONE, spaces.Box(-1, 1, (40,))).q_values(0).shape == (40, 3)
+
+
+class Target(gym.Env):
+    observation_space, action_space = PLANE, MIXED
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.np_random.uniform(-1, 1, 2).astype(np.float32), {}
+
+    def step(self, action):
+        assert action in MIXED
+        self.time += 1
+        obs, reward = self.np_random.uniform(-1, 1, 2).astype(np.float32), -action["push"].sum()
+        return obs, float(reward + action["gear"]), False, self.time >= 7, {}
+
+
+@backends
+@pytest.mark.parametrize("make", [DQN, DQN.rainbow])
+def test_factored_heads_train_in_vectors_and_resume_exactly(backend, make, tmp_path):
+    def run(steps, **keywords):
+        agent = dqn(make, factored=True, backend=backend, curiosity=True)(PLANE, MIXED)
+        train(agent, Target(), steps=steps, **keywords)
+        return agent
+
+    run(31, checkpoint=tmp_path / "run")
+    agent = run(50, checkpoint=tmp_path / "run")
+    assert same_state(agent, run(50))
+    assert train(agent, SyncVectorEnv([Target] * 3), steps=30).steps == 30
+    if make != DQN:
+        returns, probabilities = agent.return_distribution(HERE)
+        means = (np.where(probabilities > 0, returns, 0) * probabilities).sum(-1)
+        known = np.isfinite(agent.q_values(HERE))
+        assert means[known] == pytest.approx(agent.q_values(HERE)[known], abs=1e-4)
+
+
+@pytest.mark.parametrize("factored", [False, True])
+def test_an_exported_policy_gives_real_actions(factored, tmp_path):
+    agent = dqn(factored=factored)(PLANE, MIXED)
+    train(agent, Target(), steps=60)
+    rlcore.export_onnx(agent, tmp_path / "policy.onnx")
+    obs = np.random.default_rng(0).uniform(-1, 1, (5, 2)).astype(np.float32)
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    values, gear, push = session.run(["q_values", "action.gear", "action.push"], {"obs": obs})
+    np.testing.assert_allclose(values, agent.predict_values(obs), atol=1e-4)
+    assert same_state({"gear": gear, "push": push}, agent.predict(obs))
+
+
+def observing(space, action, **keywords):
+    DQN(ONE, space, factored=True).observe(0, action, 0, 0, False, False, **keywords)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: DQN(ONE, spaces.Box(np.float32([0, -np.inf]), 1)), r"unbounded.*\[1\]"),
+        (lambda: DQN(ONE, PLANE, levels=(3, 3, 3)), "levels has 3 entries"),
+        (lambda: DQN(ONE, PLANE, levels=1), "levels must be at least 2"),
+        (lambda: DQN(ONE, UNEQUAL, levels=3), "levels is for a Box"),
+        (lambda: DQN(ONE, UNEQUAL, factored=True, loss=print), "loss.*factored"),
+        (lambda: DQN(ONE, spaces.Box(-1, 1, (40,)), factored=False), "GB"),
+        (lambda: QTable(ONE, spaces.Box(-1, 1, (40,))), "GB"),
+        (lambda: observing(PLANE, [0, 1.5]), r"action is 1\.5 in dimension 1"),
+        (lambda: observing(UNEQUAL, [0, 0, 0], mask=np.ones(24)), "factored=False"),
+        (lambda: observing(UNEQUAL, [0, 0, 0], mask=[0, 0, *[1] * 7]), "no action"),
+        (
+            lambda: train(DQN(PLANE, spaces.Dict(push=PLANE, gear=MIXED["gear"])), Target()),
+            "action_space",
+        ),
+        (lambda: rlcore.ReplayBuffer(ONE, PLANE, capacity=9), "Box"),
+    ],
+)
+def test_refusals(call, cause):
+    with pytest.raises((ValueError, TypeError, MemoryError), match=cause):
+        call()
