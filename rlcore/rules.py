@@ -7,7 +7,6 @@ and the other arguments have its remaining axes. No rule sees an episode's end: 
 
 import math
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -113,7 +112,7 @@ def expected_value(values: Any, epsilon: float, mask: Any = None) -> Any:
     return move_towards(best_value(values, mask), mean_value(values, mask), epsilon)
 
 
-def n_step_return(rewards: Sequence[Any], discounts: Sequence[Any]) -> tuple[Any, Any]:
+def n_step_return(rewards: Any, discounts: Any) -> tuple[Any, Any]:
     """Fold consecutive steps into one `(reward, discount)` (Sutton and Barto 2018, chapter 7)."""
     total, weight = 0.0, 1.0
     if len(rewards) != len(discounts):

@@ -268,7 +268,7 @@ def test_an_impossible_state_is_refused(name, part, array, column, value):
     state = in_the_middle_of_an_episode(name).state_dict()
     QTable.from_state(state)
     state["learning"][part][array][0, column] = value
-    with pytest.raises(ValueError, match="must be|NaN"):
+    with pytest.raises(ValueError, match=r"must be|NaN"):
         QTable.from_state(state)
 
 

@@ -42,7 +42,7 @@ def upgrade(state: State) -> State:
     }
 
 
-def _learning(state: State, initial_value: float) -> State:
+def _learning(state: State, initial_value: Any) -> State:
     """A count of -1 stood for an entry that was visited and never moved."""
     visited, backups = state["visits"] != 0, state.get("backups", {})
     notes = {
@@ -57,7 +57,7 @@ def _learning(state: State, initial_value: float) -> State:
         "split": state["split"],
         "notes": notes,
         "period": 1,
-        "drift": np.frombuffer(Drift()),
+        "drift": Drift().sums,
         "pending": _pending(backups, visited.shape[1]) if backups.get("tail") else None,
         "model": backups.get("model"),
     }

@@ -162,7 +162,7 @@ class Learner:
         if self._settings.centering and self._settings.gamma < 1:
             self.values.centre(control.drift)
         else:
-            control.drift = records.Drift()
+            control.drift.sums[:] = 0
         if not self.is_compiled and control.updates >= UNCOMPILED_UPDATES:
             self.is_compiled = True
             self._connect()
@@ -214,7 +214,7 @@ class Learner:
         """Return all that was learnt, and what the agent's own trajectory has pending."""
         return {
             **self.values.state_dict(),
-            "drift": np.frombuffer(self.control.drift),
+            "drift": self.control.drift.sums,
             "pending": pending.state_dict(),
             "model": self._model and self._model.state_dict(),
         }
@@ -225,7 +225,7 @@ class Learner:
         if state["pending"] is not None:
             pending.load_state_dict(state["pending"], shape, gamma)
         model = self._model and dyna.Model(shape, state["model"], gamma)
-        drift = checks.finite_array("drift", state["drift"], (len(records.Drift._fields_),))
+        drift = checks.finite_array("drift", state["drift"], self.control.drift.sums.shape)
         self.values.load_state_dict(state)
-        np.frombuffer(self.control.drift)[:], self._model = drift, model
+        self.control.drift.sums[:], self._model = drift, model
         return pending

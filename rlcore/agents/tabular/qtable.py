@@ -15,6 +15,7 @@ from rlcore.agents.tabular.learner import Learner, kernel
 from rlcore.agents.tabular.rows import TableRows
 from rlcore.agents.tabular.settings import TableSettings, resolve
 from rlcore.agents.tabular.steps import REFUSED
+from rlcore.discretizers import Discretizer, TileCoder
 from rlcore.protocol import Array, State
 from rlcore.spaces.transitions import Trajectory, Transition, Transitions
 from rlcore.spaces.values import numeric
@@ -104,6 +105,11 @@ class QTable(BuiltInAgent):
         values = self._learner.values
         known: Array = values.notes["visited"] | values.notes["on_trust"] | values.assigned()
         return known.reshape(self.table.shape)
+
+    @property
+    def discretizer(self) -> Discretizer | TileCoder | None:
+        """The discretizer that the agent was built with."""
+        return self.resolved.discretizer
 
     def act(self, obs: Any, *, greedy: bool = False, mask: Any = None) -> Any:
         """Choose an allowed action: ε-greedily, or with `greedy` the first argmax of `q_values`."""

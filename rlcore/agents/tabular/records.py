@@ -39,6 +39,11 @@ class Drift(Structure):
 
     _fields_ = _fields(c_double, "updates terminations leak settled error square")
 
+    @property
+    def sums(self: Any) -> Array:
+        """A view of all fields."""
+        return np.frombuffer(self)
+
 
 class Control(Structure):
     """An agent's settings, counters and running totals."""
@@ -93,7 +98,7 @@ class Window(NamedTuple):
     tail_mask: Array
 
 
-def shared(record: Structure) -> Array:
+def shared(record: Any) -> Array:
     """Return an array of one element over a record's memory."""
     return np.frombuffer(record, np.dtype(type(record)))
 

@@ -69,7 +69,7 @@ class Values:
             assigned = self.assigned()
             self.table += drift.error / drift.leak / 2
             np.copyto(self.notes["seen"], _rounded(self.table.reshape(-1)), where=~assigned)
-        np.frombuffer(drift)[:] = 0
+        drift.sums[:] = 0
 
     def take(self, state: State) -> None:
         """Copy the values of another's state, and how sure it is of them."""
