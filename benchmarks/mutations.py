@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-RULES, TABLE, BACKUPS = "rules.py", "agents/tabular/qtable.py", "agents/tabular/backups.py"
-TABLE_KERNELS, REPLAY, STEP = (
-    "agents/tabular/kernels.py",
+RULES, TABLE = "rules.py", "agents/tabular/steps.py"
+DYNA, REPLAY, STEP = (
+    "agents/tabular/dyna.py",
     "replay/kernels.py",
     "agents/deep/fused/teacher.py",
 )
@@ -35,13 +35,13 @@ MUTATIONS = [
     ("advantage learning", RULES, "return target - factor", "return target + factor", "rules"),
     ("narrowing", RULES, "None], factor)", "None], 1 - factor)", "rules"),
     ("Huber's loss", RULES, "error - inner / 2", "error / 2", "rules"),
-    ("a table's time limit", TABLE, "0.0 if terminated else", "0.0 if truncated else", "tabular"),
-    ("the entry visited", TABLE, "state * self._width + action", "state * self._width", "tabular"),
-    ("Watkins's cut", BACKUPS, "if self._cuts and pending.live", "if False", "tabular"),
-    ("SARSA's next action", BACKUPS, "0, self.values(found).item(action)", "0, 0.0", "tabular"),
-    ("a table's breaks", BACKUPS, "pending.tail[0] != _key(state)", "False", "tabular"),
-    ("replacing traces", TABLE_KERNELS, "if i < live and", "if False and", "tabular"),
-    ("Dyna's frequencies", TABLE_KERNELS, "count += weight", "count += 1", "tabular"),
+    ("a table's time limit", TABLE, "gamma, terminated)", "gamma, ended)", "tabular"),
+    ("the entry visited", TABLE, "width + action, head.live", "width, head.live", "tabular"),
+    ("Watkins's cut", TABLE, "head.live > 0 and not on_policy", "False", "tabular"),
+    ("SARSA's next action", TABLE, "elif next_action >= 0", "elif False", "tabular"),
+    ("a table's breaks", TABLE, "steps[TAIL, ROWS] == steps[NOW, ROWS]", "True", "tabular"),
+    ("replacing traces", TABLE, "if trace < head.live and", "if False and", "tabular"),
+    ("Dyna's frequencies", DYNA, "count += outcomes[outcome, COUNT]", "count += 1", "tabular"),
     ("any time limit", "transitions.py", "0.0 if terminal else", "0.0 if ended else", "replay"),
     ("the replay's breaks", REPLAY, "continues &=", "continues |=", "replay"),
     ("the ring's write position", REPLAY, "if step >= oldest", "if step >= 0", "replay"),

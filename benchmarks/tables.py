@@ -1,4 +1,4 @@
-"""How tables learn, and how fast they run. About eight CPU minutes.
+"""How tables learn, and how fast they run. About six CPU minutes.
 
 Figures are kept in results/tables.json, under `default`, `variants`, `taxi`, `costs` or `speed`.
 """
