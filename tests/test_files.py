@@ -1,5 +1,7 @@
 import json
 import pickle
+import subprocess
+import sys
 from collections import deque
 from pathlib import Path
 
@@ -148,3 +150,29 @@ def test_a_replay_that_points_outside_its_spaces_is_refused(saved):
     write(saved, contents)
     with pytest.raises(ValueError, match="outside its spaces"):
         rlcore.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("buffer_size", 0), ("gamma", 5), ("n_step", -1), ("hidden", "wide")]
+)
+def test_a_files_settings_pass_the_constructors_checks(saved, name, value):
+    contents = read(saved)
+    contents["agent"]["description"]["settings"][name] = value
+    write(saved, contents)
+    with pytest.raises(ValueError, match=name):
+        rlcore.load(saved)
+
+
+@pytest.mark.parametrize(("field", "value"), [("discount", 7), ("discount", -1), ("link", 300)])
+def test_an_impossible_stored_step_is_refused(saved, field, value):
+    contents = read(saved)
+    contents["agent"]["learning"]["replay"][field][0] = value
+    write(saved, contents)
+    with pytest.raises(ValueError, match=field):
+        rlcore.load(saved)
+
+
+def test_no_damage_to_a_file_gets_past_a_clear_error(tmp_path):
+    command = [sys.executable, KEPT.parent / "fuzzed_files.py", tmp_path, "120"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=400)
+    assert result.returncode == 0, result.stdout[-200:] + result.stderr

@@ -35,9 +35,11 @@ class Drift:
 
     def note_start(self, step: int) -> None:
         """Take note of an episode's first step."""
-        self._starts.append(step)
-        if len(self._starts) == _MOST_STARTS:
-            del self._starts[1 : _MOST_STARTS // 2 : 2]
+        starts = self._starts
+        if not starts or (step - starts[-1]) * _MOST_STARTS >= 2 * (step - starts[0]):
+            starts.append(step)
+            if len(starts) >= _MOST_STARTS:
+                del starts[1::2]
 
     def _ahead(self, steps: Array) -> Array:
         """Return how far the offsets have moved since some steps, (steps, columns)."""
@@ -45,10 +47,10 @@ class Drift:
         moved: Array = (weights[-1] - weights[:-1]) @ self._offsets
         return moved
 
-    def as_of_now(self, steps: Array, end: int) -> Array:
+    def as_of_now(self, steps: Array) -> Array:
         """Return the standardised columns of stored steps, (columns, steps)."""
-        values = self._ring.columns(steps, self._scaling.columns, end).astype(np.float64)
-        return values + self._ahead(steps + end).T if self.is_found else values
+        values = self._ring.columns(steps, self._scaling.columns).astype(np.float64)
+        return values + self._ahead(steps).T if self.is_found else values
 
     def follow(self) -> None:
         """Move the scaling's shift on to the latest step."""
@@ -80,8 +82,8 @@ class Drift:
     def _misfit(self, steps: Array) -> Array:
         """Return how badly a quick model predicts each step's change, reward and end."""
         stored = self._ring.rows.steps[steps % self._ring.capacity]
-        before, after = (self.as_of_now(steps, end) for end in (NOW, NEXT))
-        inputs = _standardised(np.vstack([before, stored["action"].T]))
+        before, after = (self._ring.columns(steps, self._scaling.columns, e) for e in (NOW, NEXT))
+        inputs = _standardised(np.vstack([self.as_of_now(steps), stored["action"].T]))
         inputs = np.vstack([inputs, np.ones(len(steps))])
         mixing = np.random.default_rng(0).normal(size=(_FEATURES, len(inputs)))
         features = np.vstack([inputs, np.maximum(mixing @ inputs, 0) / len(inputs) ** 0.5])
