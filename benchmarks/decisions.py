@@ -127,3 +127,66 @@ class Catalogue(gym.Env[Any, Any]):
         worth = tastes @ self.items[:, :4].T + self.items[:, 4]
         chosen = [agent.act(each, greedy=True) for each in tastes]
         return float(1 - worth[range(1000), chosen].mean() / worth.max(1).mean())
+
+
+# The tasks above took part in tuning the defaults. Those below did not.
+
+
+class Pricing(Process):
+    """Sell 15 seats in 30 days. The dearer they are, the fewer come, and late buyers pay more."""
+
+    states = [(seats, days) for days in range(30, 0, -1) for seats in range(15, 0, -1)]  # noqa: RUF012
+    observation_space = spaces.Box(0, 30, (2,))
+    action_space = spaces.Discrete(10)
+
+    def outcomes(self, state: tuple[int, int], action: int) -> Iterator[Outcome]:
+        (seats, days), price = state, 40 + 20 * action
+        buyers = 3 * np.exp(-price / (110 - 2 * days))
+        for sold, chance in enumerate(_poisson(buyers, min(seats, 5))):
+            goes_on = seats > sold and days > 1
+            yield chance, (seats - sold, days - 1) if goes_on else None, price * sold
+
+
+class Replacement(Process):
+    """A worn machine earns less, and may break. Run it, service it, or buy a new one."""
+
+    states = list(range(20))  # noqa: RUF012
+    observation_space = spaces.Discrete(20)
+    action_space = spaces.Discrete(3)
+
+    def show(self, state: int) -> int:
+        return state
+
+    def outcomes(self, state: int, action: int) -> Iterator[Outcome]:
+        wear, cost = ((state, 0), (max(state - 4, 0), 150), (0, 400))[action]
+        breaks, earnings = 0.0005 * wear**2, 100 - 3 * wear - cost
+        yield breaks, 0, earnings - 1500
+        for more, chance in enumerate((0.5, 0.35, 0.15)):
+            yield (1 - breaks) * chance, min(wear + more, 19), earnings
+
+
+class Maze(Process):
+    """Each step costs 1 until the exit. One step in ten slips to a random side."""
+
+    plan = (
+        "....#......",
+        ".##.#.####.",
+        ".#..#....#.",
+        ".#.####.##.",
+        ".#......#..",
+        ".######.#.#",
+        "....#...#..",
+        "###.#.####.",
+        "....#.#....",
+        ".####.#.###",
+        "......#....",
+    )
+    states = [(y, x) for y, row in enumerate(plan) for x, cell in enumerate(row) if cell == "."]  # noqa: RUF012
+    observation_space = spaces.Box(0, 10, (2,))
+    action_space = spaces.Discrete(4)
+
+    def outcomes(self, state: tuple[int, int], action: int) -> Iterator[Outcome]:
+        for way, (down, right) in enumerate(((0, 1), (1, 0), (0, -1), (-1, 0))):
+            place = state[0] + down, state[1] + right
+            place = place if place in self.states else state
+            yield 0.025 + 0.9 * (way == action), None if place == (10, 10) else place, -1

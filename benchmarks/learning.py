@@ -1,4 +1,4 @@
-"""Does the default agent learn on every seed? About 90 CPU minutes, and 55 more for "peers".
+"""Does the default agent learn on every seed? About 45 CPU minutes, and 55 more for "peers".
 
 No agent is told the length of its run. The final agent is scored, greedily. Every score is kept in
 results/learning.json.
@@ -11,7 +11,9 @@ from statistics import fmean, median
 from typing import Any
 
 import rlcore
+from benchmarks import decisions
 from benchmarks.common import Grid, print_table, run_benchmark
+from benchmarks.dirty import DIRTY_TASKS, train_by_q_values
 from benchmarks.peers import Peer, zoo_preset
 from benchmarks.tasks import (
     DQN_TASKS,
@@ -23,9 +25,7 @@ from benchmarks.tasks import (
     optimum,
     score,
 )
-from examples import lander_score
 from rlcore.agents.deep.settings import Settings
-from rlcore.experiments.job import SCORING_SEED
 
 LANDER = "LunarLander-v3"
 CONTROL = [name for name in DQN_TASKS if name != "FrozenLake-v1"]
@@ -40,16 +40,32 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "one-step returns": {"n_step": 1},
     "uncut returns": {"cut_returns": False},
     "random last layer": {"zero_output": False},
+    "no decay of input weights": {"input_decay": 0.0},
+    "no curiosity": {"curiosity": None},
 }
-SNAPSHOTS = ("the default", "no averaged weights", "no advantage learning", "Huber loss")
 ABLATION_TASKS = {
-    "CartPole": replace(DQN_TASKS["CartPole-v1"], budgets=(50_000,)),
-    "MountainCar": replace(DQN_TASKS["MountainCar-v0"], budgets=(60_000,)),
-    "LunarLander": replace(DQN_TASKS[LANDER], budgets=(100_000,)),
-    "Corridor's value error": Task(Corridor, (6000,)),
-    "Corridor's, rewards × 1,000": Task(partial(Corridor, 1000), (6000,)),
-    "CartPole in other units": ODD_CARTPOLE,
-    "FrozenLake": replace(DQN_TASKS["FrozenLake-v1"], budgets=(20_000,)),
+    "CartPole in other units": replace(ODD_CARTPOLE, budgets=(20_000,)),
+    "MountainCar": replace(DQN_TASKS["MountainCar-v0"], budgets=(30_000,)),
+    "LunarLander": replace(DQN_TASKS[LANDER], budgets=(40_000,)),
+    "FrozenLake": replace(DQN_TASKS["FrozenLake-v1"], budgets=(10_000,)),
+    "Corridor's value error, rewards × 1,000": Task(partial(Corridor, 1000), (6000,)),
+}
+LATE, WILD = "CartPole, no reward for 5,000 steps", "Acrobot, a reward of 10,000 at step 500"
+SPECIAL_ABLATIONS = {
+    "the wait is never retired": ({"longest_silence": 0}, OTHER_TASKS[LATE]),
+    "every reward counts in full": ({"limit_rewards": False}, DIRTY_TASKS[WILD]),
+}
+"""Parts that act on only one kind of task."""
+DECISIONS = {
+    task.__name__: Task(task, (steps,))
+    for task, steps in (
+        (decisions.Inventory, 50_000),
+        (decisions.Admission, 50_000),
+        (decisions.Catalogue, 40_000),
+        (decisions.Pricing, 50_000),
+        (decisions.Replacement, 50_000),
+        (decisions.Maze, 50_000),
+    )
 }
 
 
@@ -60,20 +76,6 @@ def ablated(**changes: Any) -> Callable[..., rlcore.DQN]:
 def scores_and_time(run: rlcore.Run) -> Any:
     scores = [round(mark["score"], 4) for mark in run.marks]
     return {"scores": scores, "seconds": round(run.marks[-1]["seconds"], 1)}
-
-
-def with_both_weights(agent: rlcore.DQN, env: Env, seed: int) -> dict[str, float]:
-    """Training never reads the average, so one run scores both sets of weights, in pairs."""
-    settings = agent.resolved
-    agent.resolved = replace(settings, average_rate=0.0)
-    latest = score(agent, env, seed, episodes=20)
-    agent.resolved = settings
-    return {"latest": latest, "score": score(agent, env, seed, episodes=20)}
-
-
-def with_landings(agent: rlcore.DQN, env: Env, seed: int) -> dict[str, float]:
-    result = lander_score.score(agent, 1000, 10_000 * (seed - SCORING_SEED + 1))
-    return {"score": result.evaluation.mean, "landings": result.strict / 1000}
 
 
 def if_hopeful(agent: rlcore.DQN, env: Env, seed: int) -> float:
@@ -122,7 +124,7 @@ def grids(first: int) -> Iterator[Grid]:
         return round(run.score, 4)
 
     yield Grid("time/peer", peer, lander, [first], scores_and_time, train=train_as_the_zoo)
-    often = range(10_000, 200_001, 10_000)
+    often = range(10_000, 80_001, 5000)
     yield Grid(
         "time/ours/{seed}",
         {"": compiled_dqn},
@@ -133,38 +135,19 @@ def grids(first: int) -> Iterator[Grid]:
         score=if_hopeful,
     )
     yield on_tasks("dqn/{env}/{seed}", dqn, DQN_TASKS, ten, scores_and_time)
-    yield on_tasks("other/{env}/{seed}", dqn, OTHER_TASKS, three, scores_and_time)
-    yield Grid(
-        "long/{seed}",
-        dqn,
-        lander,
-        five,
-        lambda run: {"return": round(run.score, 2), "landings": run.marks[0]["landings"]},
-        steps=1_000_000,
-        score=with_landings,
-    )
+    early = {LANDER: replace(DQN_TASKS[LANDER], budgets=(150_000,))}
+    yield on_tasks("more/{seed}", dqn, early, range(first + 10, first + 20), scores_and_time)
+    yield on_tasks("other/{env}/{seed}", dqn, OTHER_TASKS | DIRTY_TASKS, three, scores_and_time)
+    cartpole = {"": "CartPole-v1"}
+    yield Grid("loop/{seed}", dqn, cartpole, three, final, train=train_by_q_values)
+    yield on_tasks("decisions/{env}/{seed}", dqn, DECISIONS, five, final)
     yield on_tasks("ablation/{agent}/{env}/{seed}", variants, ABLATION_TASKS, for_tuning, final)
-    # This part only acts when the first reward is late, so it needs no row of the ablation.
-    late = {"": OTHER_TASKS["CartPole, no reward for 5,000 steps"]}
-    yield on_tasks("silence/{seed}", {"": ablated(longest_silence=0)}, late, three, final)
-    yield Grid(  # a final score hides a policy that flickers
-        "snapshots/{agent}/{seed}",
-        {name: variants[name] for name in SNAPSHOTS},
-        {"": "CartPole-v1"},
-        range(first + 200, first + 206),
-        lambda run: [round(mark["score"]) for mark in run.marks],
-        steps=range(32_000, 50_001, 2000),
-        test_episodes=5,
-    )
-    yield Grid(
-        "averaging/{seed}",
-        dqn,
-        lander,
-        for_tuning,
-        lambda run: [[round(mark["latest"]), round(mark["score"])] for mark in run.marks],
-        steps=range(60_000, 100_001, 10_000),
-        score=with_both_weights,
-    )
+    for name, (changes, task) in SPECIAL_ABLATIONS.items():
+        without = {name: ablated(**changes)}
+        yield on_tasks("special/{agent}/{seed}", without, {"": task}, for_tuning, final)
+    curious = {"": partial(rlcore.DQN, curiosity=True)}
+    shorter = {name: replace(task, budgets=task.budgets[:1]) for name, task in DQN_TASKS.items()}
+    yield on_tasks("curious/{env}/{seed}", curious, shorter, three, final)
     control = {name: name for name in CONTROL}
     for kind, train in (("zoo", train_as_the_zoo), ("defaults", train_with_defaults)):
         yield Grid(
@@ -179,7 +162,7 @@ def report(records: dict[str, Any]) -> None:
     def listed(scores: list[float]) -> str:
         return ", ".join(f"{value:.4g}" if abs(value) < 10 else f"{value:.0f}" for value in scores)
 
-    for part, tasks in (("dqn", DQN_TASKS), ("other", OTHER_TASKS)):
+    for part, tasks in (("dqn", DQN_TASKS), ("other", OTHER_TASKS | DIRTY_TASKS)):
         rows = []
         for name, task in tasks.items():
             runs = under(f"{part}/{name}")
@@ -209,14 +192,21 @@ def report(records: dict[str, Any]) -> None:
             rows,
         )
 
+    landers = [run["scores"][0] for run in (*under(f"dqn/{LANDER}"), *under("more"))]
+    print(f"LunarLander after 150,000 steps: {listed(landers)}")
+    print(f"CartPole in a loop over q_values: {listed(under('loop'))}\n")
     print_table(
-        ("LunarLander, 1,000,000 steps", "each seed", "mean"),
+        ("task", "steps", "% below the best policy"),
         [
-            (name, listed(values), f"{fmean(values):.4g}")
-            for name in ("return", "landings")
-            if (values := [run[name] for run in under("long")])
+            (
+                name,
+                f"{task.budgets[0]:,}",
+                ", ".join(f"{s:.1f}" for s in under(f"decisions/{name}")),
+            )
+            for name, task in DECISIONS.items()
         ],
     )
+    print_table(("task", "curiosity=True"), [(n, listed(under(f"curious/{n}"))) for n in DQN_TASKS])
     print_table(
         ("task", "rlcore, mean", "Stable-Baselines3, defaults", "Zoo preset"),
         [
@@ -236,15 +226,8 @@ def report(records: dict[str, Any]) -> None:
         ("variant", *(f"{name}, {task.budgets[0]:,}" for name, task in ABLATION_TASKS.items())),
         [(v, *(listed(under(f"ablation/{v}/{n}")) for n in ABLATION_TASKS)) for v in ABLATIONS],
     )
-    for variant in SNAPSHOTS:
-        scores = [value for run in under(f"snapshots/{variant}") for value in run]
-        print(f"{variant}: {sum(s < 475 for s in scores)} of {len(scores)} CartPole snapshots fail")
-    print(f"CartPole with late rewards, if the wait is never retired: {listed(under('silence'))}")
-    if pairs := [pair for run in under("averaging") for pair in run]:
-        latest, averaged = (fmean(scores) for scores in zip(*pairs, strict=True))
-        print(
-            f"LunarLander snapshots: {latest:.0f} with the latest weights, {averaged:.0f} averaged"
-        )
+    for name in SPECIAL_ABLATIONS:
+        print(f"If {name}: {listed(under(f'special/{name}'))}")
     if (times := [run["seconds"] for run in under("time/ours")]) and "time/peer" in records:
         theirs = records["time/peer"]["seconds"]
         print(f"CPU seconds to reach 200: {times}; the Zoo preset's run takes {theirs}")

@@ -42,6 +42,8 @@ def optimum(task: Task) -> float | None:
 def score(agent: rlcore.Agent, env: Env, seed: int, episodes: int = 100) -> float:
     """Return the greedy policy's exact return where the table is known, or else its mean."""
     env = getattr(env, "for_scoring", env)
+    if hasattr(env, "shortfall"):
+        return 100 * env.shortfall(agent)
     if isinstance(env, Corridor):
         return value_error(agent, env.unit)
     if not hasattr(env.unwrapped, "P"):
@@ -147,7 +149,7 @@ DQN_TASKS = {
     "CartPole-v1": _named("CartPole-v1", 50_000, 200_000, target=475),
     "Acrobot-v1": _named("Acrobot-v1", 100_000, target=-100),
     "MountainCar-v0": _named("MountainCar-v0", 120_000, target=-110),
-    "LunarLander-v3": _named("LunarLander-v3", 300_000, target=200),
+    "LunarLander-v3": _named("LunarLander-v3", 150_000, 300_000, target=200),
     "FrozenLake-v1": _named("FrozenLake-v1", 200_000, target=0.65),
 }
 OTHER_TASKS = {
