@@ -294,7 +294,7 @@ def test_no_state_makes_a_step_reach_outside_its_arrays(name):
         except (ValueError, TypeError):
             refused += 1
             continue
-        agent._learner._kernel = None
+        agent._learner.pin = None
         agent.observe([0.9, 0], 1, 1, [0, 0], True, False)
         assert np.isfinite(agent.table).all()
     assert 10 < refused < 60

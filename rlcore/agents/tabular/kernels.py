@@ -1,17 +1,19 @@
 """The tabular functions, compiled.
 
 A step costs less than Numba's dispatch and reference counting would. So these allocate nothing,
-and are called at their entry points, which take the types on trust.
+and are called at their entry points, which take the types on trust. Even unpacking a tuple of
+arrays costs as much as a step, so that is done once, by a `Pin`, and steps get its address.
 """
 
 import math
 from collections.abc import Callable
+from functools import cache
 from inspect import getmembers, isfunction
 from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import register_jitable
+from numba.extending import intrinsic, register_jitable
 
 from rlcore.agents.tabular import dyna, entries, records, steps
 from rlcore.protocol import Array
@@ -27,14 +29,59 @@ for _module in (entries, steps, dyna):
 
 _MASK = numba.types.Array(numba.int8, 1, "A")
 """Any array of single bytes."""
-_INT, _FLOAT = numba.int64, numba.float64
+_INT, _FLOAT, _ANY_MASK = numba.int64, numba.float64, numba.optional(_MASK)
 
 
-def _sole_best(table: Array, state: int, mask: Array) -> int:
+@intrinsic  # type: ignore[untyped-decorator]
+def _store(_: Any, address: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        builder.store(given[1], builder.inttoptr(given[0], given[1].type.as_pointer()))
+        return context.get_dummy_value()
+
+    return numba.none(address, value), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _load(_: Any, address: Any, kind: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        pointer = context.get_value_type(kind.instance_type).as_pointer()
+        return builder.load(builder.inttoptr(given[0], pointer))
+
+    return kind.instance_type(address, kind), generate
+
+
+def _pin(address: int, arrays: Any) -> None:
+    _store(address, arrays)
+
+
+def _advance(
+    memory_at: int,
+    window_at: int,
+    state: int,
+    action: int,
+    reward: float,
+    next_state: int,
+    terminated: bool,
+    ended: bool,
+    mask: Array | None,
+    next_mask: Array | None,
+) -> int:
+    """`steps.advance`. A window that is not pinned has the address 0."""
+    if not window_at:
+        return steps.REFUSED
+    memory, window = _load(memory_at, _MEMORY), _load(window_at, _WINDOW)
+    now = memory.everything if mask is None else mask
+    then = memory.everything if next_mask is None else next_mask
+    step = state, action, reward, next_state, terminated, ended
+    return steps.advance(memory, window, *step, now, then)
+
+
+def _sole_best(memory_at: int, state: int, given: Array | None) -> int:
     """Return the best allowed action, or -1 unless there is just one."""
-    best, choice = -math.inf, -1
+    memory, best, choice = _load(memory_at, _MEMORY), -math.inf, -1
+    mask = memory.everything if given is None else given
     for action in range(len(mask)):
-        value = table[state * len(mask) + action]
+        value = memory.table[state * len(mask) + action]
         if mask[action] and value >= best:
             best, choice = value, action if value > best else -1
     return choice
@@ -55,21 +102,30 @@ def _named(kind: type, *types: Any) -> Any:
 
 
 _LINE, _GRID, _INTS = _array(float), _array(float, 2), _array(np.int64)
-_MEMORY = _named(records.Memory, _array(records.Control), _LINE, _LINE, _array(records.Note), _GRID)
+_MEMORY = _named(
+    records.Memory, _array(records.Control), _LINE, _LINE, _array(records.Note), _GRID, _MASK
+)
 _WINDOW = _named(records.Window, _array(records.Head), _GRID, _GRID, _MASK)
 _SEEN = _named(dyna.Seen, _INTS, _GRID, _array(bool, 2), _INTS, _INTS)
-_STEP = _INT, _INT, _FLOAT, _INT, numba.boolean, numba.boolean, _MASK, _MASK
+_STEP = _INT, _INT, _FLOAT, _INT, numba.boolean, numba.boolean, _ANY_MASK, _ANY_MASK
 _KERNELS: dict[str, tuple[Any, ...]] = {
-    "advance": (steps.advance, _MEMORY, _WINDOW, *_STEP),
+    "pin Memory": (_pin, _INT, _MEMORY),
+    "pin Window": (_pin, _INT, _WINDOW),
+    "advance": (_advance, _INT, _INT, *_STEP),
     "remember": (dyna.remember, _SEEN, _INT, _FLOAT, _FLOAT, _INT, _MASK),
     "plan": (dyna.plan, _MEMORY, _SEEN, _LINE, numba.none),
-    "sole_best": (_sole_best, _LINE, _INT, _MASK),
+    "sole_best": (_sole_best, _INT, _INT, _ANY_MASK),
     "tile_values": (_tile_values, _MEMORY, _array(np.int64, 2), _GRID),
 }
+
+
+@cache
+def _dispatcher(function: Any) -> Any:
+    return compiled(function, _nrt=False)
 
 
 def kernel(name: str) -> Callable[..., Any]:
     """Return a function's entry point, compiled or from the cache on disk."""
     function, *types = _KERNELS[name]
-    entry_point: Callable[..., Any] = compiled(function, _nrt=False).compile(tuple(types))
+    entry_point: Callable[..., Any] = _dispatcher(function).compile(tuple(types))
     return entry_point

@@ -1,8 +1,7 @@
 """Runs the tabular kernels, and does what they leave to Python."""
 
-import sys
 from collections.abc import Callable
-from functools import cache
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -11,6 +10,7 @@ import numpy as np
 from rlcore import rules
 from rlcore.agents.tabular import dyna, entries, records, steps
 from rlcore.agents.tabular.control import KernelTally, write_settings
+from rlcore.agents.tabular.loading import Pin, has_kernels, kernel
 from rlcore.agents.tabular.pending import Pending
 from rlcore.agents.tabular.records import NEXT, NOW, ROWS, TAIL, Control, Memory, for_python, shared
 from rlcore.agents.tabular.rows import TableRows
@@ -26,14 +26,6 @@ UNCOMPILED_UPDATES = 1500
 """So many updates take a fifth of the time that loading Numba would."""
 
 
-@cache
-def kernel(name: str) -> Callable[..., Any]:
-    """Load Numba, and return a kernel."""
-    from rlcore.agents.tabular import kernels
-
-    return kernels.kernel(name)
-
-
 class Learner:
     """Updates a table by any rule, with n-step returns or traces, and with planning."""
 
@@ -43,8 +35,8 @@ class Learner:
         self.values = Values(rows.count, actions, settings.initial_value, settings.is_double)
         self.control = Control(states=rows.count, width=actions)
         self.control.exact, self.control.tiled = rows.discretizer is None, rows.tiled
-        self.tally, self.everything = KernelTally(self.control), np.ones(actions, bool)
-        self.is_compiled = f"{__package__}.kernels" in sys.modules
+        self.tally = KernelTally(self.control)
+        self.is_compiled = has_kernels()
         self._settings, self._active_rows, self._random = settings, rows.active, random
         self._model: dyna.Model | None = None
         self.pendings: WeakSet[Pending] = WeakSet()
@@ -94,39 +86,38 @@ class Learner:
         control.due = (control.updates // STRETCH + 1) * STRETCH
 
     def _connect(self) -> None:
-        values, scratch = self.values, np.zeros((2, self.control.width))
-        flat, settings = values.table.reshape(-1), self._settings
-        self.memory = Memory(shared(self.control), flat, values.split, values.notes, scratch)
-        self._kernel = kernel("advance") if self.is_compiled else None
+        values, settings, width = self.values, self._settings, self.control.width
+        arrays = values.table.reshape(-1), values.split, values.notes, np.zeros((2, width))
+        self.memory = Memory(shared(self.control), *arrays, np.ones(width, bool))
+        self.pin = Pin(self.memory) if self.is_compiled else None
         self._is_random = bool(self._model or settings.is_double)
         own = callable(settings.rule), *(type(s) is OwnSchedule for s in settings.schedules)
         self.has_own_functions = any(own)
 
     @property
     def advance(self) -> Callable[..., int]:
-        """Takes the arguments of `steps.advance`. Kept here, it would delay freeing the table."""
-        if self._is_random:
-            return self._advance_at_random
-        return self._kernel or self._advance_in_python
+        """The compiled step, with its draws. Kept here, it would delay freeing the table."""
+        return partial(self._at_random, kernel("advance")) if self._is_random else kernel("advance")
 
     def _in_python(self) -> Memory:
         notes = for_python(self.values.notes, records.Note)
         return self.memory._replace(control=[self.control], notes=notes)
 
-    def _advance_in_python(self, _: Memory, window: records.Window, *step: Any) -> int:
+    def _advance_in_python(self, _: None, window: records.Window, *step: Any) -> int:
         window = window._replace(head=for_python(window.head, records.Head))
+        masks = (self.memory.everything if mask is None else mask for mask in step[-2:])
         with np.errstate(all="ignore"):
-            return steps.advance(self._in_python(), window, *step)
+            return steps.advance(self._in_python(), window, *step[:-2], *masks)
 
-    def _advance_at_random(self, *step: Any) -> int:
+    def _at_random(self, advance: Callable[..., int], *step: Any) -> int:
         """Draw only for a step that is taken, so that a refusal leaves the generator alone."""
-        advance = self._kernel or self._advance_in_python
-        status: int = advance(*step)
+        status = advance(*step)
         if status == steps.NEEDS_SIDE:
             self.control.side = 1 if self._random() < 0.5 else -1
             status = advance(*step)
         if (model := self._model) and status != steps.REFUSED:
             _, _, state, action, reward, next_state, terminated, _, _, next_mask = step
+            next_mask = self.memory.everything if next_mask is None else next_mask
             pair = state * self.control.width + action
             discount = rules.discount(self.control.gamma, terminated)
             while not kernel("remember")(model.seen, pair, reward, discount, next_state, next_mask):
@@ -146,11 +137,15 @@ class Learner:
         if self.control.tiled:
             slots = pending.window.steps
             slots[NOW, ROWS:], slots[NEXT, ROWS:], found, next_found = found, next_found, 0, 0
-        mask = self.everything if mask is None else mask
-        next_mask = self.everything if next_mask is None else next_mask
         step = found, action, reward, next_found, not discount, ended, mask, next_mask
-        while (status := self.advance(self.memory, pending.window, *step)) == steps.REFUSED:
-            pending.make_room()
+        while True:
+            if self.pin:
+                status = self.advance(self.pin.address, pending.address, *step)
+            else:
+                status = self._at_random(self._advance_in_python, None, pending.window, *step)
+            if status != steps.REFUSED:
+                break
+            pending.make_room(pinned=self.is_compiled)
         if status == steps.CHORES:
             self.do_chores()
 

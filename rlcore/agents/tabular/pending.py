@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rlcore.agents.tabular.loading import Pin
 from rlcore.agents.tabular.records import (
     ACTION,
     DISCOUNT,
@@ -27,25 +28,29 @@ from rlcore.support import checks
 class Pending:
     """The steps that wait for their target, and the traces."""
 
-    __slots__ = ("__weakref__", "head", "last_numbers", "window")
+    __slots__ = ("__weakref__", "_pin", "address", "head", "last_numbers", "window")
 
     def __init__(self, active_rows: int, actions: int) -> None:
         self.clear(active_rows, actions)
 
     def clear(self, active_rows: int, actions: int) -> None:
         """Forget everything."""
-        self.head = Head()
+        self.address, self.head = 0, Head()
         self.last_numbers: Any = None
         """With a discretizer, the last `next_obs`: a jump may stay within its bin."""
         steps = np.zeros((OLDEST, ROWS + active_rows))
         self.window = Window(shared(self.head), steps, np.zeros((0, 4)), np.ones(actions, bool))
         self.make_room()
 
-    def make_room(self) -> None:
-        """Make sure that the next step fits."""
+    def make_room(self, pinned: bool = False) -> None:
+        """Make sure that the next step fits and, if `pinned`, that `address` is the window's."""
+        self.address = 0
         head, steps, traces, tail_mask = self.window
         slots, live = room_needed(self.window._replace(head=[self.head]))
         self.window = Window(head, with_room(steps, slots), with_room(traces, live), tail_mask)
+        if pinned:
+            self._pin = Pin(self.window)
+            self.address = self._pin.address
 
     @property
     def discounts(self) -> Array:

@@ -11,7 +11,8 @@ from rlcore.agents.agent import BuiltInAgent
 from rlcore.agents.exploration import best_action, random_action
 from rlcore.agents.settings import document, takes
 from rlcore.agents.tabular import format_1
-from rlcore.agents.tabular.learner import Learner, kernel
+from rlcore.agents.tabular.learner import Learner
+from rlcore.agents.tabular.loading import kernel
 from rlcore.agents.tabular.rows import TableRows
 from rlcore.agents.tabular.settings import TableSettings, resolve
 from rlcore.agents.tabular.steps import REFUSED
@@ -35,7 +36,7 @@ class QTable(BuiltInAgent):
         action_space: Any nesting of those, and of a bounded `Box` with few dimensions.
     """
 
-    __slots__ = ("_acting", "_everything", "_observing", "_plain_states", "_width", "trajectory")
+    __slots__ = ("_acting", "_observing", "_plain_states", "_width", "trajectory")
 
     kind, declaration = "QTable", TableSettings
     resolved: TableSettings
@@ -64,10 +65,10 @@ class QTable(BuiltInAgent):
         """A small environment's step costs a few dozen calls, so plain ints get nearly none."""
         learner, self._plain_states = self._learner, 0
         needs_python = learner.has_own_functions or settings.curiosity
-        if self._rows.is_plain and learner.is_compiled and not needs_python:
-            random, everything = self._random.random, learner.everything
-            self._acting = random, learner.control, kernel("sole_best"), learner.memory.table
-            self._observing, self._everything = (learner.advance, learner.memory), everything
+        if self._rows.is_plain and learner.pin and not needs_python:
+            pin, random = learner.pin, self._random.random
+            self._acting = random, learner.control, kernel("sole_best"), pin
+            self._observing = learner.advance, pin
             self._plain_states = self._rows.count
 
     def take_values(self, source: "QTable") -> None:
@@ -118,12 +119,12 @@ class QTable(BuiltInAgent):
             and 0 <= obs < self._plain_states
             and (mask is None or (self._is_plain(mask) and 1 in mask.tobytes()))
         ):
-            random, control, sole_best, flat = self._acting
+            random, control, sole_best, pin = self._acting
             if not greedy and random() < control.epsilon:
                 if mask is None:
                     return int(random() * self._width)
                 return random_action(self._width, mask, random())
-            action = sole_best(flat, obs, self._everything if mask is None else mask)
+            action = sole_best(pin.address, obs, mask)
             if action < 0:
                 return best_action(self.table[obs].tolist(), mask, None if greedy else random)
             return action
@@ -151,25 +152,26 @@ class QTable(BuiltInAgent):
             and (mask is next_mask is None or (self._is_plain(mask) and self._is_plain(next_mask)))
             and self._plain_states
         ):
-            (advance, memory), ended = self._observing, terminated or truncated
+            advance, pin = self._observing
+            trajectory, ended = self.trajectory, terminated or truncated
             try:  # the kernel checks the numbers
                 status = advance(
-                    memory,
-                    self.trajectory.pending[0].window,
+                    pin.address,
+                    trajectory.pending[0].address,
                     obs,
                     action,
                     reward,
                     next_obs,
                     terminated,
                     ended,
-                    self._everything if mask is None else mask,
-                    self._everything if mask is None else next_mask,
+                    mask,
+                    next_mask,
                 )
             except (OverflowError, TypeError):  # an int too large for it
                 status = REFUSED
             if status != REFUSED:
                 self._steps += 1
-                self.trajectory.last_obs = None if ended else next_obs
+                trajectory.last_obs = None if ended else next_obs
                 if ended:
                     self._episodes += 1
                 if status:

@@ -87,6 +87,8 @@ class Memory(NamedTuple):
     split: Array
     notes: Any
     scratch: Array
+    everything: Array
+    """The mask that allows all actions."""
 
 
 class Window(NamedTuple):
