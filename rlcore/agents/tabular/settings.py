@@ -148,4 +148,5 @@ def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> TableSetting
         keywords |= _DISCRETIZED
         stated = stated | {"discretizer": discretizer.widened(reader.observations.width)}
     levels = ActionCoder(reader.actions.space, stated.get("levels")).box_levels
-    return TableSettings(**keywords | stated | {"levels": levels})
+    keywords |= stated | {"levels": levels}
+    return TableSettings(**keywords)
