@@ -209,9 +209,8 @@ class DQN(BuiltInAgent):
             if greedy:
                 values = self.learner.values(rows, self.is_averaged)
                 return values / np.float64(self.scaling.reward_scale)
-            if self.resolved.noisy:
-                return self.learner.values(rows, False, self._random.getrandbits(32))
-            values = self.learner.values(rows, False)
+            noise = self._random.getrandbits(32) if self.resolved.noisy else None
+            values = self.learner.values(rows, False, noise)
             self._last_values = self._steps, rows, values
             return values
 
