@@ -1,7 +1,7 @@
-"""Speed, as ratios to other libraries and to the bare environment. Takes about 8 minutes.
+"""Speed, as ratios to other libraries and to the bare environment. Takes about 10 minutes.
 
 Each figure is the median of three rounds, and a round runs everything that is compared, in turn,
-on one core.
+on one core unless it says two.
 """
 
 import argparse
@@ -18,12 +18,15 @@ from typing import Any
 from unittest.mock import patch
 
 import gymnasium as gym
+import torch
+from minatar.gym import register_envs
 from sb3_contrib import QRDQN
+from stable_baselines3 import DQN
 
 import rlcore
 from benchmarks.common import load_results, print_table, save_results
 from benchmarks.other_peers import EPSILON, Stepper, with_pfrl, with_tianshou
-from benchmarks.peers import Peer
+from benchmarks.peers import MINATAR, Peer
 
 ROUNDS = 3
 WARM_UP, DQN_STEPS, SLOW_STEPS = 1000, 10_000, 2000
@@ -35,6 +38,14 @@ SHARED = {
     "buffer_size": 100_000,
     "learning_starts": WARM_UP,
 }
+CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+PARTS = {
+    "plain": {},
+    "categorical": {"distribution": "categorical"},
+    "quantile": {"distribution": "quantile"},
+    "noisy": {"noisy": True},
+}
+GAME, GAME_BATCHES = "MinAtar/Breakout-v1", {"batch_size": 64, "learning_starts": WARM_UP}
 FIRST_UPDATE = """
 import gymnasium as gym, rlcore
 env = gym.make("LunarLander-v3")
@@ -47,6 +58,32 @@ def seconds(work: Callable[[], Any]) -> float:
     began = perf_counter()
     work()
     return perf_counter() - began
+
+
+def use_cores(count: int) -> None:
+    if CORES:
+        os.sched_setaffinity(0, CORES[-count:])
+
+
+def on_two_cores(measure: Callable[..., float], seed: int) -> float:
+    use_cores(2)
+    speed = measure(256, seed, threads=2)
+    use_cores(1)
+    return speed
+
+
+def default(name: str, seed: int, **keywords: Any) -> float:
+    env = gym.make(name)
+    agent = rlcore.DQN(env.observation_space, env.action_space, seed=seed, **keywords)
+    train(agent, env, 2 * WARM_UP, seed)
+    return DQN_STEPS / seconds(lambda: train(agent, env, DQN_STEPS, seed))
+
+
+def game_peer(seed: int) -> float:
+    """The default's layers and batches. It has no advantage learning, and so one pass fewer."""
+    agent = Peer(seed=seed, **MINATAR | GAME_BATCHES, train_freq=8)
+    agent.learn(gym.make(GAME), 2 * WARM_UP)
+    return DQN_STEPS / seconds(lambda: agent.model.learn(DQN_STEPS, reset_num_timesteps=False))
 
 
 def classic(width: int, seed: int, **changes: Any) -> tuple[rlcore.DQN, gym.Env[Any, Any]]:
@@ -88,13 +125,14 @@ def own_loop(agent: rlcore.Agent, env: gym.Env[Any, Any], steps: int, seed: int)
         obs = env.reset()[0] if terminated or truncated else next_obs
 
 
-def peer(width: int, seed: int, steps: int = DQN_STEPS, quantiles: int = 0) -> float:
+def peer(
+    width: int, seed: int, steps: int = DQN_STEPS, threads: int = 1, kind: Any = DQN, **network: Any
+) -> float:
     """The same network, updates, target period and ε."""
-    network: dict[str, Any] = {"net_arch": [width, width]}
     agent = Peer(
         seed=seed,
-        **({"kind": QRDQN} if quantiles else {}),
-        policy_kwargs={**network, "n_quantiles": quantiles} if quantiles else network,
+        kind=kind,
+        policy_kwargs={"net_arch": [width, width], **network},
         train_freq=1,
         gradient_steps=1,
         target_update_interval=500,
@@ -102,8 +140,15 @@ def peer(width: int, seed: int, steps: int = DQN_STEPS, quantiles: int = 0) -> f
         exploration_final_eps=0.05,
         **SHARED,
     )
-    agent.learn(gym.make("LunarLander-v3"), WARM_UP + 1)
+    torch.set_num_threads(threads)
+    agent.learn(gym.make("LunarLander-v3"), WARM_UP + 10)
     return steps / seconds(lambda: agent.model.learn(steps, reset_num_timesteps=False))
+
+
+def sbx_peer(seed: int) -> float:
+    import sbx  # only now, so that JAX's threads keep to the one core
+
+    return peer(64, seed, SLOW_STEPS, kind=sbx.DQN)
 
 
 def other_peer(make: Callable[..., Stepper], seed: int) -> float:
@@ -116,7 +161,7 @@ def with_quantiles(n: int, steps: int) -> dict[str, Callable[[int], float]]:
     head = rlcore.Quantile(n=n, kappa=1)  # sb3-contrib's loss
     return {
         f"{n} quantiles, train": partial(through_train, 64, steps=steps, distribution=head),
-        f"{n} quantiles, peer": partial(peer, 64, steps=steps, quantiles=n),
+        f"{n} quantiles, peer": partial(peer, 64, steps=steps, kind=QRDQN, n_quantiles=n),
     }
 
 
@@ -131,11 +176,9 @@ def first_process(seed: int) -> float:
 
 
 def shares(width: int) -> list[str]:
-    """Split a run into the environment, the compiled network, and the rest."""
-    from rlcore.agents.deep.fused import step
-
+    """Split a run into the environment, the learner, and the rest."""
     agent, env = classic(width, seed=0)
-    places = {"step": env, "reset": env, "update": step, "compute_values": step}
+    places = {"step": env, "reset": env, "update": agent.learner, "values": agent.learner}
     spent = dict.fromkeys(places, 0.0)
 
     def timed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -151,7 +194,7 @@ def shares(width: int) -> list[str]:
         for name, owner in places.items():
             patches.enter_context(patch.object(owner, name, timed(name, getattr(owner, name))))
         total = seconds(lambda: train(agent, env, DQN_STEPS, 0))
-    parts = [spent["step"] + spent["reset"], spent["update"] + spent["compute_values"]]
+    parts = [spent["step"] + spent["reset"], spent["update"] + spent["values"]]
     return [f"{part / total:.0%}" for part in (*parts, total - sum(parts))]
 
 
@@ -163,6 +206,12 @@ MEASURES: dict[str, Callable[[int], float]] = {
     "256, train": partial(through_train, 256),
     "256, full": partial(with_full_replay, 256),
     "256, peer": partial(peer, 256),
+    "256, two threads": partial(on_two_cores, through_train),
+    "256, peer on two threads": partial(on_two_cores, peer),
+    "64, SBX": sbx_peer,
+    **{f"default, {n}": partial(default, "LunarLander-v3", **part) for n, part in PARTS.items()},
+    "MinAtar, train": partial(default, GAME, train_every=8, **GAME_BATCHES),
+    "MinAtar, peer": game_peer,
     "three parts, train": partial(through_train, 64, **THREE_PARTS),
     "three parts, Tianshou": partial(other_peer, with_tianshou),
     "three parts, PFRL": partial(other_peer, with_pfrl),
@@ -176,9 +225,13 @@ MEASURES: dict[str, Callable[[int], float]] = {
 }
 RATES = (
     ("64×64, `train`", "64, train", "Stable-Baselines3", "64, peer"),
+    ("64×64, `train`", "64, train", "SBX", "64, SBX"),
     ("64×64, own loop", "64, own loop", "`train`", "64, train"),
     ("256×256, `train`", "256, train", "Stable-Baselines3", "256, peer"),
     ("256×256, replay full", "256, full", "Stable-Baselines3", "256, peer"),
+    ("256×256, two threads", "256, two threads", "Stable-Baselines3", "256, peer on two threads"),
+    ("MinAtar, the default", "MinAtar, train", "Stable-Baselines3", "MinAtar, peer"),
+    *((name, f"default, {name}", "the default", "default, plain") for name in list(PARTS)[1:]),
     ('64×64, `backend="torch"`', "64, torch", "Stable-Baselines3", "64, peer"),
     ("double, dueling, prioritized", "three parts, train", "Tianshou", "three parts, Tianshou"),
     ("double, dueling, prioritized", "three parts, train", "PFRL", "three parts, PFRL"),
@@ -197,8 +250,8 @@ def main() -> None:
     parser.add_argument("words", nargs="*", help="measure only the figures with one of these words")
     words = parser.parse_args().words
     names = [name for name in MEASURES if any(word in name for word in words or [""])]
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    use_cores(1)
+    register_envs()
     process(FIRST_UPDATE, 0)  # fills the kernel cache
     rounds = [{name: MEASURES[name](seed) for name in names} for seed in range(ROUNDS)]
     records = load_results("speed")
@@ -222,7 +275,7 @@ def main() -> None:
             ],
         )
     print_table(
-        ("network", "environment", "compiled network", "the rest"),
+        ("network", "environment", "learner", "the rest"),
         [(name, *parts) for name, parts in records["shares"].items()],
     )
 
