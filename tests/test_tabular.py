@@ -265,6 +265,7 @@ def test_with_bins_too_epsilon_falls_in_an_endless_episode():
         ({"planning_steps": 2, "discretizer": TileCoder(bins=2, low=0, high=4)}, "planning_steps"),
         ({"discretizer": TileCoder(bins=[2, 2], low=0, high=4)}, "2 dimensions"),
         ({"discretizer": round}, "discretizer"),
+        ({"planning_steps": 10**30}, "planning_steps"),
         ({"learning_rate": 1.5}, "learning_rate"),
     ],
 )

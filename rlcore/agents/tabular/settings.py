@@ -45,6 +45,11 @@ def _check_rule(name: str, value: Any) -> Any:
     return value
 
 
+def _check_backups(name: str, value: Any) -> int:
+    checks.number(name, value, 0, 10**7)  # each takes a random number, drawn ahead
+    return count(name, value)
+
+
 def _check_discretizer(name: str, value: Any) -> Any:
     if value is not None and type(value) not in (Discretizer, TileCoder):  # a file keeps no other
         raise TypeError(
@@ -87,7 +92,7 @@ class TableSettings(Settings):
     )
     trace_decay: float = changeable(0.0, share, "λ of replacing eligibility traces, in [0, 1].")
     planning_steps: int = changeable(
-        0, count, "Dyna's backups from a learnt model, after each transition."
+        0, _check_backups, "Dyna's backups from a learnt model, after each transition."
     )
     centering: bool = changeable(
         True,
