@@ -5,16 +5,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.vector.utils import iterate
 
 from rlcore.agents.streams import Masks, copies_of
 from rlcore.protocol import Agent, Array
 from rlcore.running.environment import Env, Envs, check_pair, snapshot
+from rlcore.running.envs.endings import FinalObservations, autoreset_mode
 from rlcore.running.envs.layers import layers
 from rlcore.running.envs.masks import MaskFinder, VectorMaskFinder
-from rlcore.spaces.batches import stack
-
-_SUSPECT_ENDINGS = 8
 
 
 class VectorAgent:
@@ -62,9 +59,7 @@ class Copies:
 
     def __init__(self, agent: Agent, env: Envs) -> None:
         self._env, self._bare = env, layers(env)[-1]
-        # Instances may share their metadata, as ALE's do.
-        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(getattr(self._bare, "autoreset_mode", declared))
+        self._mode, self._finals = autoreset_mode(env), FinalObservations(env)
         self._keepers: list[_LastStep] = []
         if isinstance(self._bare, SyncVectorEnv) and self._mode is AutoresetMode.SAME_STEP:
             plain = [one.env if isinstance(one, _LastStep) else one for one in self._bare.envs]
@@ -76,7 +71,6 @@ class Copies:
         self._acted: tuple[Any, Any, Masks] | None = None
         self._next_masks: Masks = None
         self._asked: Masks = None
-        self._suspects: set[bytes] | None = set()
 
     def act(self, obs: Any, info: dict[str, Any], greedy: bool = False) -> Any:
         """See `VectorAgent`."""
@@ -126,7 +120,7 @@ class Copies:
         self._next_masks = next_masks
         if len(copies):
             if any_ended and mode is AutoresetMode.SAME_STEP:
-                next_obs = self._final_obs(next_obs, ended, terminated, info)
+                next_obs = self._finals.in_place(next_obs, ended, terminated, info)
                 finals = self._finder.given(next_obs, info.get("final_info", {}))
                 if asks:
                     finals = self._final_masks(was_kept, ended & ~np.asarray(terminated, bool))
@@ -145,16 +139,6 @@ class Copies:
             return self._env.reset(options={"reset_mask": ended})
         return obs, info
 
-    def _final_obs(self, obs: Any, ended: Array, terminated: Array, info: dict[str, Any]) -> Any:
-        """Put each ended copy's last observation in place of the next episode's first."""
-        each = list(iterate(self._env.observation_space, obs))
-        for copy in np.flatnonzero(ended):
-            final = info["final_obs"][copy]
-            if self._suspects is not None and not terminated[copy]:
-                self._check_final(final, each[copy])
-            each[copy] = final
-        return stack(self._env.single_observation_space, each)
-
     def _final_masks(self, was_kept: bool, needed: Array) -> list[Any]:
         """Return what `action_masks()` said before the reset, which a truncated step needs."""
         masks = [k.last_mask for k in self._keepers] if was_kept else [None] * len(needed)
@@ -164,18 +148,3 @@ class Copies:
                 'the NEXT_STEP autoreset mode, or put the mask in info["action_mask"]'
             )
         return masks
-
-    def _check_final(self, final: Any, first: Any) -> None:
-        """Refuse final observations that `reset` has overwritten; nothing can recover them."""
-        space = self._env.single_observation_space
-        flat, restart = (np.asarray(gym.spaces.flatten(space, obs)) for obs in (final, first))
-        if self._suspects is None or not np.array_equal(flat, restart):
-            self._suspects = None
-            return
-        self._suspects.add(flat.tobytes())
-        if len(self._suspects) >= _SUSPECT_ENDINGS:
-            raise ValueError(
-                'info["final_obs"] is always the next episode\'s first observation: the '
-                "environment reuses one array, and reset overwrites it. Return a copy from step, "
-                "or use the NEXT_STEP autoreset mode"
-            )
