@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from rlcore.agents.deep.heads.settings import Categorical, Quantile
     from rlcore.experiments import Estimate, Results, Run, experiment
     from rlcore.files.export import export_onnx
+    from rlcore.recall import Memory, Recall
     from rlcore.replay import Batch, Prioritized, PrioritizedReplayBuffer, ReplayBuffer
 
 __all__ = [
@@ -43,10 +44,12 @@ __all__ = [
     "InverseSchedule",
     "LearningWarning",
     "LinearSchedule",
+    "Memory",
     "Prioritized",
     "PrioritizedReplayBuffer",
     "QTable",
     "Quantile",
+    "Recall",
     "ReplayBuffer",
     "Results",
     "Run",
@@ -70,6 +73,7 @@ _LAZY = {
     "DQN": "agents.deep.dqn",
     "export_onnx": "files.export",
     **dict.fromkeys(("Estimate", "Results", "Run", "experiment"), "experiments"),
+    **dict.fromkeys(("Memory", "Recall"), "recall"),
     **dict.fromkeys(("Categorical", "Quantile"), "agents.deep.heads.settings"),
     **dict.fromkeys(("Batch", "Prioritized", "PrioritizedReplayBuffer", "ReplayBuffer"), "replay"),
 }

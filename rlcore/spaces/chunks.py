@@ -25,24 +25,34 @@ def read_chunks(
 ) -> Iterator[tuple[Array, Array | None]]:
     """Yield up to `size` encoded rows at a time, with their masks or None."""
     lengths: dict[str, int] = {}
-
-    def read_rows(span: slice) -> Array:
-        batch = _by_part(coder.tree, cut(span), "obs")
-        return coder.rows(batch, "obs", (span.stop - span.start,))
-
     try:
         cut = _cutter(coder.tree, observations, "observations", lengths)
         count = _agreed(lengths)
         read_masks = _mask_reader(actions, coder.tree, observations, cut, mask, count)
         for start in range(0, count, size):
             span = slice(start, min(start + size, count))
-            rows = _naming_the_row(read_rows, span, "observations")
+            rows = _naming_the_row(partial(_rows, coder, cut, "obs"), span, "observations")
             name = "observations" if mask is None else "mask"
             yield rows, read_masks and _naming_the_row(read_masks, span, name)
     except (TypeError, ValueError) as error:
         if mask is None and _succeeds(coder.row, observations, ""):
             raise type(error)(f"{error}. Is it one observation? Put it in a list") from None
         raise
+
+
+def read_rows(coder: ObservationCoder, batch: Any, name: str) -> Array:
+    """Return a whole batch as new rows."""
+    lengths: dict[str, int] = {}
+    cut = _cutter(coder.tree, batch, name, lengths)
+    rows, size = np.empty((_agreed(lengths), coder.width), coder.dtype), 2**20 // coder.width + 1
+    for start in range(0, len(rows), size):
+        span = slice(start, min(start + size, len(rows)))
+        rows[span] = _naming_the_row(partial(_rows, coder, cut, name), span, name)
+    return rows
+
+
+def _rows(coder: ObservationCoder, cut: _Cut, name: str, span: slice) -> Array:
+    return coder.rows(_by_part(coder.tree, cut(span), name), name, (span.stop - span.start,))
 
 
 def _succeeds(function: Callable[..., Any], *arguments: Any) -> bool:

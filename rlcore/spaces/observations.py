@@ -21,13 +21,13 @@ class ObservationCoder:
     A network's *features* are the same columns with the categorical ones made one-hot.
     """
 
-    def __init__(self, space: Space[Any]) -> None:
+    def __init__(self, space: Space[Any], name: str = "observation_space") -> None:
         self.space = space
-        self.tree = tree_of(space, "observation_space")
+        self.tree = tree_of(space, name)
         self.leaves = leaves_of(self.tree)
         self.width = sum(leaf.size for leaf in self.leaves)
         if self.width == 0:
-            raise ValueError(f"observation_space is empty: {space}")
+            raise ValueError(f"{name} is empty: {space}")
         self.dtype = np.result_type(*(leaf.dtype for leaf in self.leaves))
         if self.dtype in (np.float16, np.longdouble):  # neither can be compiled for
             self.dtype = np.dtype(np.float32 if self.dtype == np.float16 else np.float64)
