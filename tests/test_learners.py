@@ -357,6 +357,15 @@ def test_a_row_has_the_same_bits_alone_and_in_any_batch(network, distribution):
     np.testing.assert_array_equal(many, np.tile(alone, (13, 1)))
 
 
+def test_a_category_beyond_its_space_writes_to_no_other_weights():
+    learner = build("fused", MIXED)
+    batch, before = batch_for(learner), learner.state_dict()["online"]["linear0.weight"]
+    batch.observations[..., 1] = np.resize([1e9, -1e9], 40)
+    learner.update(batch, MOVING)
+    moved = (learner.state_dict()["online"]["linear0.weight"] != before)[:, 3:73].any(0)
+    assert np.flatnonzero(moved).tolist() == [0, 69]
+
+
 def learn_with(threads, updates=60):
     learner = build(
         "fused", PICTURES, hidden=(130, 130), batch_size=100, noisy=True, threads=threads

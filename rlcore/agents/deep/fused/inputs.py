@@ -12,6 +12,7 @@ from rlcore.agents.deep.fused.vectors import (
     item,
     kernel,
     load,
+    magnitude,
     store,
     where_positive,
 )
@@ -56,18 +57,19 @@ def write_features(
     for index in range(len(categories)):
         own = categories[index]
         units, column, count = at.base + own.unit, at.base + own.column * LANES, own.count
-        for slot in range(count if count < LANES else LANES):
-            store(work, units + slot * LANES, fill(0))
+        slots = load(work, column)
         if count > LANES:  # a category's unit is its rank in the panel, so the rows still rise
-            ranks = fill(0)
+            slots = fill(0)
             for lane in range(LANES):
                 excess = load(work, column) - fill(item(work, column + lane))
-                ranks = ranks + where_positive(excess, fill(1))
-            store(work, at.slopes, ranks)
-        for lane in range(at.count):
-            slot = int(item(work, column + lane))
-            slot = slot if 0 <= slot < count else 0
-            if count > LANES:
-                row, slot = own.row + slot * dense.stride, int(item(work, at.slopes + lane))
-                store(table, at.lists + dense.rows + own.term + slot % LANES, row)
-            store(work, units + slot % LANES * LANES + lane, 1)
+                slots = slots + where_positive(excess, fill(1))
+            store(work, at.slopes, slots)
+            rows, first_row, stride = at.lists + dense.rows + own.term, own.row, dense.stride
+            for lane in range(at.count):
+                category = int(item(work, column + lane))
+                category = 0 if category < 0 else category if category < count else count - 1
+                slot = int(item(work, at.slopes + lane)) % LANES
+                store(table, rows + slot, first_row + category * stride)
+        for slot in range(count if count < LANES else LANES):
+            is_other = where_positive(magnitude(slots - fill(slot)), fill(1))
+            store(work, units + slot * LANES, fill(1) - is_other)
