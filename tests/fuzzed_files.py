@@ -46,7 +46,7 @@ def damaged(value, chance):
 def use(agent):
     for step in range(12):
         obs = agent.observation_space.sample()
-        agent.observe(obs, agent.act(obs), 1.0, obs, step == 5, False)
+        agent.observe(obs, agent.act(obs), 1.0, copy.deepcopy(obs), step == 5, False)
 
 
 def fuzz(folder, rounds):

@@ -105,6 +105,11 @@ def test_atari(example):
     assert Path("out/play.mp4").exists()
 
 
+def test_pendulum(example):
+    assert float(re.search(r"mean return (\S+)", example("pendulum.py --output out"))[1]) > -300
+    assert Image.open("out/play.gif").size == (200, 200)
+
+
 def test_tune(example):
     output = example("tune.py --env CartPole-v1 --steps 2000 --trials 8 --test_seeds 2")
     assert re.search("[1-5] of 8 trials pruned", output)

@@ -191,7 +191,7 @@ class Persistent(Family):
         self.explorer = state["explorer"] and self._new_explorer(self.resolved)
         if self.explorer is not None:
             self.explorer.load_state_dict(state["explorer"])
-        self.trajectory.last_obs = state["last_obs"]
+        self.trajectory.last_obs = self.reader.saved_obs(state["last_obs"])
         self.load_learning_state(state["learning"])
 
     @classmethod

@@ -138,7 +138,9 @@ class ReplayBuffer:
         self._ring.load_state_dict(state["ring"])
         self._sampler.load_state_dict(state)
         latest = checks.finite_array("latest", state["latest"], (1,))
-        self._trajectory = Trajectory(latest.astype(np.int64), state["last_obs"])
+        self._trajectory = Trajectory(
+            latest.astype(np.int64), self._reader.saved_obs(state["last_obs"])
+        )
         self._episodes = checks.integer("episodes", state["episodes"], 0)
 
     def _describe(self) -> State:

@@ -22,7 +22,7 @@ def check_levels(name: str, value: Any) -> tuple[int, ...] | None:
 
 def usual_count(dimensions: int) -> int:
     """Many coarse dimensions can make up for each other, and a lone one can't."""
-    return 9 if dimensions == 1 else 5 if dimensions == 2 else 3
+    return 9 if dimensions == 1 else 3
 
 
 class Levels:

@@ -61,6 +61,7 @@ class Reader:
         self.actions = ActionCoder(action_space, levels, factored)
         self.gamma = gamma
         self.encode: Callable[[Any, str], Any] = self.observations.row
+        self._reads_indices = False
         self._is_dict = type(self.observations.tree) is dict
         from_zero = self.actions.scalar and self.actions.start == 0
         self._plain_actions = self.actions.n if from_zero else 0
@@ -72,8 +73,17 @@ class Reader:
         leaf = self.observations.leaves[0]
         if isinstance(leaf, GridLeaf) and leaf.scalar and leaf.space is self.observations.space:
             self.encode, self._numbers_per_row = leaf.index, self.actions.n
-            return True
-        return False
+            self._reads_indices = True
+        return self._reads_indices
+
+    def saved_obs(self, state: Any) -> Any:
+        """Check a trajectory's `last_obs` from a file."""
+        if state is None or (self._reads_indices and type(state) is int):
+            return state
+        shape = None if self._reads_indices else (self.observations.width,)
+        if np.shape(state) != shape:
+            raise ValueError("last_obs is no encoded observation")
+        return numeric(state, "last_obs")
 
     def situation(self, obs: Any, mask: Any) -> tuple[Any, Array | None]:
         """Read what `act` was given: the observation, and the mask or else its own."""

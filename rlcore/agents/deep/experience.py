@@ -65,7 +65,7 @@ class Experience:
         factor = rewards.adapt_scale() if settings.reward_size else 1
         if factor != 1 and learner.updates and settings.hidden is not None:
             learner.scale_outputs(factor)  # keeps the values (van Hasselt et al. 2016)
-        if settings.target_rate or settings.double or settings.cut_returns:
+        if settings.target_rate or settings.double or settings.standardise or factor != 1:
             sampler.forget_values()
         # A return also ends before an action that was greedy once, but is now clearly worse.
         tolerance = _CLEARLY * self._usual_error if settings.cut_returns else math.inf

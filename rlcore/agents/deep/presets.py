@@ -1,18 +1,17 @@
 """A DQN's presets, and how they adapt to its spaces and to the keywords given."""
 
-from dataclasses import replace
 from typing import Any
 
 from rlcore.agents.deep.architecture import is_large, pictures, plan_convolutions
 from rlcore.agents.deep.heads.settings import Categorical
-from rlcore.agents.deep.settings import Settings, with_one_target
+from rlcore.agents.deep.settings import SMALL_CONTINUOUS_WORLDS, Settings, with_one_target
 from rlcore.replay.ring import bytes_per_row
 from rlcore.schedules import InverseSchedule, LinearSchedule
 from rlcore.spaces import ActionCoder
 from rlcore.spaces.transitions import Reader
 
 _DEFAULT_REPLAY_BYTES = 2**30
-_MOST_JOINT = 100
+_MOST_JOINT, _MOST_JOINT_LEVELS = 100, 25
 _TRIES = 100
 _PLAIN_NETWORK = {
     "layer_norm": False,
@@ -44,6 +43,13 @@ CLASSIC: dict[str, Any] = {
     "rare_from": 0,
     "huber_threshold": 1.0,
 }
+_FACTORED = {
+    "hidden": (128, 128),
+    "gamma": 0.99,
+    "n_step": 3,
+    "cut_returns": False,  # some dimension nearly always explores
+    "curiosity": None,
+}
 _OWN_NETWORK = {"reward_size": 0.0, "advantage": 0.0, "gentle": True, "learning_starts": 1000}
 """Its outputs are returns, and it may already know some."""
 _SMALL_IMAGES: dict[str, Any] = {
@@ -65,18 +71,25 @@ _LARGE_IMAGES: dict[str, Any] = {
 }
 
 
+def _for_actions(actions: ActionCoder) -> dict[str, Any]:
+    scale = max(1000, _TRIES * min(max(actions.levels), 2**40) - 1000)  # each needs some tries
+    least = 0.05 if actions.box_levels and actions.factored else 0.01
+    values: dict[str, Any] = {"epsilon": InverseSchedule(1.0, least, scale=scale, per="both")}
+    if actions.box_levels:
+        values["curiosity"] = SMALL_CONTINUOUS_WORLDS
+    return values | _FACTORED if actions.factored else values
+
+
 def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> Settings:
     """Fill in the rest around the keywords given. Only those can conflict."""
-    values = dict(CLASSIC) if preset == "classic" else {}
     actions = ActionCoder(reader.actions.space, stated.get("levels"))
+    most_joint = _MOST_JOINT_LEVELS if actions.box_levels else _MOST_JOINT
     stays_joint = "loss" in stated or ("network" in stated and not actions.box_levels)
-    is_large_space = len(actions.counts) > 1 and actions.joint_count > _MOST_JOINT
-    values["factored"] = factored = stated.get("factored", is_large_space and not stays_joint)
-    stated = stated | {"levels": actions.box_levels}
+    is_large_space = len(actions.counts) > 1 and actions.joint_count > most_joint
+    factored = stated.get("factored", is_large_space and not stays_joint)
+    stated = stated | {"levels": actions.box_levels, "factored": factored}
     reader = Reader(reader.observations.space, actions.space, 1, actions.box_levels, factored)
-    if preset != "classic":  # each action needs some tries
-        scale = max(1000, _TRIES * min(max(reader.actions.levels), 2**40) - 1000)
-        values["epsilon"] = replace(Settings().epsilon, scale=scale)  # type: ignore[type-var]
+    values = dict(CLASSIC) if preset == "classic" else _for_actions(reader.actions)
     if images := pictures(reader.observations):
         changes = _LARGE_IMAGES if any(map(is_large, images)) else _SMALL_IMAGES
         values |= {"hidden": changes["hidden"]} if preset == "classic" else changes
@@ -85,7 +98,7 @@ def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> Settings:
         values |= {**_PLAIN_NETWORK, "hidden": None, "convolutions": ()}
         if preset != "classic":
             values |= _OWN_NETWORK
-    if images or factored or "epsilon" in stated or stated.get("noisy"):
+    if images or "epsilon" in stated or stated.get("noisy"):
         values["curiosity"] = None
     if stated.get("noisy"):
         values["epsilon"] = 0.0

@@ -22,6 +22,8 @@ SQUARED = 1e30
 """A Huber threshold that is never reached. A real one plays down rare failures."""
 SMALL_WORLDS = Curiosity(width=0, cells=2048)
 """Where observations recur exactly, and are few, trying everything costs little."""
+SMALL_CONTINUOUS_WORLDS = Curiosity(cells=2048)
+"""For a `Box` action, which usually costs something, so that doing nothing is a trap."""
 _TARGETS = ("target_every", "target_rate")
 
 
@@ -212,7 +214,7 @@ class Settings(settings.Settings):
                 raise ValueError(f"{name}={size} is larger than buffer_size={self.buffer_size}")
 
     def changed(self, **changes: Any) -> Self:
-        if "epsilon" in changes and self.curiosity == SMALL_WORLDS:
+        if "epsilon" in changes and self.curiosity in (SMALL_WORLDS, SMALL_CONTINUOUS_WORLDS):
             changes = {"curiosity": None, **changes}  # as in the constructor
         return super().changed(**with_one_target(changes))
 

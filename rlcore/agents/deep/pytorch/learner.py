@@ -26,7 +26,7 @@ from rlcore.protocol import Array
 from rlcore.replay.minibatch import ERROR, GAP, NEXT, NEXT_VALUE, NOW, Minibatch
 from rlcore.spaces import ObservationCoder
 
-_WARM_UP, _UNIT_WARM_UP = 200, 2000  # updates
+_WARM_UP, _LONG_WARM_UP = 200, 2000  # updates
 _READ_EVERY = 100  # updates between two looks at an accelerator's loss
 _MOST_ROWS, _MOST_NUMBERS = 4096, 2**22  # in the inputs or outputs of one question
 
@@ -132,7 +132,9 @@ class TorchLearner(Learner):
         """
         rate *= min(1, (self.updates + 1) / _WARM_UP)
         unit = self._rewards.unit / USUAL_REWARD or 1.0
-        return rate, rate * unit ** min(1, self.updates / _UNIT_WARM_UP)
+        # With tiny rewards, it first needs time to get rid of its random outputs.
+        warm_up = _WARM_UP if unit > 1 else _LONG_WARM_UP
+        return rate, rate * unit ** min(1, self.updates / warm_up)
 
     def _passes(self, observations: Array) -> tuple[Tensor, Passes]:
         """Return the online network's outputs with their gradient, and all passes without."""
