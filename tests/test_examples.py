@@ -92,6 +92,13 @@ def test_tic_tac_toe_ends_unbeatable(example):
     assert last.endswith("loses 0.00% moving first, 0.00% moving second")
 
 
+def test_t_maze_needs_memory(example):
+    output = example("t_maze.py --length 20")
+    without, with_memory = map(float, re.findall(r"mean return (\S+)", output))
+    assert without < 0.4
+    assert with_memory == 1
+
+
 def test_minatar(example):
     assert "over 2 episodes" in example("minatar.py --steps 1100 --test_episodes 2 --output out")
     assert rlcore.load("out/agent.safetensors").network.encoder.parts[0].conv0.in_channels == 4

@@ -11,6 +11,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import iterate
 from gymnasium.wrappers import Autoreset
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -183,6 +184,20 @@ def test_a_log_takes_frames_and_begins_anew_at_a_gap():
         recall.log(**log | {"action": [*log["action"][1:], 2]})
 
 
+def test_rewards_can_be_hidden():
+    log, blind = play(Noise()), Recall(BOX, THREE, rewards=False)
+    env, envs = Memory(Noise(), rewards=False), Memory(SyncVectorEnv([Noise]), rewards=False)
+    wrapped = play(env)
+    before, after = Recall(BOX, THREE).log(**log | {"reward": np.zeros(60)})
+    assert wrapped["reward"] == log["reward"]
+    assert np.array_equal(wrapped["next_obs"], after)
+    assert np.array_equal(blind.log(**log | {"reward": None})[1], after)
+    action = log["action"][0]
+    assert np.array_equal(blind.step(before[0], action, None, log["next_obs"][0]), after[0])
+    envs.reset(seed=1)
+    assert np.array_equal(envs.step([action])[0], after[:1])
+
+
 def test_many_actions_stay_apart_in_few_numbers():
     recall = Recall(BOX, spaces.Discrete(10**6), lags=0, decays=())
     first = recall.start([0, 0])
@@ -317,6 +332,15 @@ def test_a_dqn_trains_and_is_evaluated(make):
     assert rlcore.train(agent, envs, steps=200, seed=0).steps == 200
     assert rlcore.evaluate(agent, envs, episodes=2, seed=0).mean >= 4
     envs.close()
+
+
+@pytest.mark.parametrize("actions", [BOX, SPACES[-1]])
+def test_a_dqns_continuous_and_nested_actions_are_remembered(actions):
+    envs = Memory(SyncVectorEnv([partial(Noise, THREE, actions)] * 2))
+    agent = rlcore.VectorAgent(rlcore.DQN(envs.single_observation_space, actions, seed=0), envs)
+    chosen = agent.act(*envs.reset(seed=1))
+    flat = [spaces.flatten(actions, one) for one in iterate(envs.action_space, chosen)]
+    assert np.array_equal(envs.step(chosen)[0][:, 3 : 3 + spaces.flatdim(actions)], flat)
 
 
 def test_resuming_and_evaluating_leave_the_run_as_it_was(tmp_path):

@@ -18,7 +18,10 @@ _REWARD = BoxLeaf(spaces.Box(-np.inf, np.inf, (), np.float64))
 class StepReader:
     """Reads a step as `values`: the observation's row, the action's row and the reward."""
 
-    def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], rewards: bool
+    ) -> None:
+        self._rewards = rewards
         self.observations = ObservationCoder(observation_space)
         self.actions = ObservationCoder(action_space, "action_space")
         self._split = self.observations.width
@@ -63,13 +66,15 @@ class StepReader:
             values[0] = self._obs_leaf.index(next_obs, "next_obs")
         else:
             values[: self._split] = self.observations.row(next_obs, "next_obs")
+        reward = reward if self._rewards else 0.0
         is_plain = isinstance(reward, (float, int, np.floating)) and isfinite(reward)
         values[-1] = reward if is_plain else _REWARD.read(reward, "reward")[0]
         return values
 
     def batch(self, action_rows: Array, reward: Any, next_rows: Array) -> Array:
         """Return the values of many steps, from the coders' rows."""
-        rewards = _REWARD.read(reward, "reward", (len(next_rows),))
+        batch = (len(next_rows),)
+        rewards = _REWARD.read(reward if self._rewards else np.zeros(batch), "reward", batch)
         return np.concatenate([next_rows, action_rows, rewards], axis=1, dtype=np.float64)
 
     def log(
@@ -84,7 +89,7 @@ class StepReader:
             return read
 
         next_rows = column(self.observations, next_obs, "next_obs")
-        rewards = column(ObservationCoder(_REWARD.space), reward, "reward")
+        rewards = self._rewards and column(ObservationCoder(_REWARD.space), reward, "reward")
         values = self.batch(column(self.actions, action, "action"), rewards, next_rows)
         flag = ObservationCoder(spaces.Discrete(2))
         ends = column(flag, terminated, "terminated") | column(flag, truncated, "truncated")

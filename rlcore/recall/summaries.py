@@ -28,6 +28,7 @@ class Recall:
         action_space: Likewise.
         lags: See `Memory`.
         decays: See `Memory`.
+        rewards: See `Memory`. If False, any `reward` is passed over, and may be None.
     """
 
     def __init__(
@@ -37,14 +38,18 @@ class Recall:
         *,
         lags: int = LAGS,
         decays: Iterable[float] | float = DECAYS,
+        rewards: bool = True,
     ) -> None:
-        self.lags = checks.integer("lags", lags, 0)
+        lags = checks.integer("lags", lags, 0)
         listed: Any = decays if np.iterable(decays) and not isinstance(decays, str) else [decays]
-        self.decays = tuple(checks.positive("each of decays", decay, 1) for decay in listed)
-        self.reader = reader = StepReader(observation_space, action_space)
-        self._first = reader.codes, self.lags, reader.width
-        self._plan = reader.codes, self.lags, np.array(self.decays, np.float64), reader.moving
-        self._size = (1 + self.lags + len(self.decays)) * reader.width + len(reader.moving)
+        decays = tuple(checks.positive("each of decays", decay, 1) for decay in listed)
+        rewards = checks.flag("rewards", rewards)
+        self.keywords: dict[str, Any] = {"lags": lags, "decays": decays, "rewards": rewards}
+        """The keywords in force, with which to build the same memory again."""
+        self.reader = reader = StepReader(observation_space, action_space, rewards)
+        self._first = reader.codes, lags, reader.width
+        self._plan = reader.codes, lags, np.array(decays, np.float64), reader.moving
+        self._size = (1 + lags + len(decays)) * reader.width + len(reader.moving)
         if self._size > _MOST_NUMBERS:
             raise ValueError(
                 f"observation_space is too large to remember: with the action and reward it makes "
@@ -57,17 +62,17 @@ class Recall:
         types = (leaf.dtype for leaf in leaves if isinstance(leaf, BoxLeaf))
         is_narrow = np.result_type(np.float32, *types) == np.float32
         self._dtype: Any = np.float32 if is_narrow else np.float64
-        self.observation_space = self._space()
+        self.observation_space = self._space(lags, len(decays))
         """The `Box` of the summaries, from which to build an agent."""
         self._summaries = BoxLeaf(self.observation_space)
 
-    def _space(self) -> spaces.Box:
+    def _space(self, lags: int, averages: int) -> spaces.Box:
         low, high = self.reader.bounds()
         with np.errstate(over="ignore"):
             reach = high - low
-            gaps = np.concatenate([*[reach] * len(self.decays), reach[self.reader.moving]])
+            gaps = np.concatenate([*[reach] * averages, reach[self.reader.moving]])
             low, high = (
-                np.concatenate([*[side] * (1 + self.lags), sign * gaps]).astype(self._dtype)
+                np.concatenate([*[side] * (1 + lags), sign * gaps]).astype(self._dtype)
                 for side, sign in ((low, -1), (high, 1))
             )
         return spaces.Box(low, high, dtype=self._dtype)

@@ -30,6 +30,7 @@ class Memory(gym.Wrapper[Array, Any, Any, Any], RecordConstructorArgs):
         lags: How many steps before the present one to keep exactly.
         decays: For each average, what is left of a step's weight one step later, in (0, 1].
             So 0.99 reaches back about 100 steps, and 1 keeps the episode's first observation.
+        rewards: False shows every reward as 0, for a policy that won't know them in use.
     """
 
     def __new__(cls, env: Any = None, *arguments: Any, **keywords: Any) -> Any:
@@ -38,16 +39,23 @@ class Memory(gym.Wrapper[Array, Any, Any, Any], RecordConstructorArgs):
         return super().__new__(cls)
 
     def __init__(
-        self, env: Env, *, lags: int = LAGS, decays: Iterable[float] | float = DECAYS
+        self,
+        env: Env,
+        *,
+        lags: int = LAGS,
+        decays: Iterable[float] | float = DECAYS,
+        rewards: bool = True,
     ) -> None:
         if not isinstance(env, gym.Env):
             raise TypeError(
                 f"env must be a Gymnasium Env or VectorEnv, as from gym.make, not {env!r}. "
                 "Without one, use rlcore.Recall(observation_space, action_space)"
             )
-        self.recall = Recall(env.observation_space, env.action_space, lags=lags, decays=decays)
+        self.recall = Recall(
+            env.observation_space, env.action_space, lags=lags, decays=decays, rewards=rewards
+        )
         """The same memory as a `Recall`, for use without the environment."""
-        RecordConstructorArgs.__init__(self, lags=self.recall.lags, decays=self.recall.decays)
+        RecordConstructorArgs.__init__(self, **self.recall.keywords)
         gym.Wrapper.__init__(self, env)
         self.observation_space = self.recall.observation_space
         self._summary: Array | None = None
@@ -83,11 +91,16 @@ class VectorMemory(VectorWrapper, RecordConstructorArgs):
     """What `Memory` makes of a vector environment."""
 
     def __init__(
-        self, env: Envs, *, lags: int = LAGS, decays: Iterable[float] | float = DECAYS
+        self,
+        env: Envs,
+        *,
+        lags: int = LAGS,
+        decays: Iterable[float] | float = DECAYS,
+        rewards: bool = True,
     ) -> None:
         spaces = env.single_observation_space, env.single_action_space
-        self.recall = Recall(*spaces, lags=lags, decays=decays)
-        RecordConstructorArgs.__init__(self, lags=self.recall.lags, decays=self.recall.decays)
+        self.recall = Recall(*spaces, lags=lags, decays=decays, rewards=rewards)
+        RecordConstructorArgs.__init__(self, **self.recall.keywords)
         VectorWrapper.__init__(self, env)
         self.single_observation_space = self.recall.observation_space
         self.observation_space = batch_space(self.single_observation_space, env.num_envs)
