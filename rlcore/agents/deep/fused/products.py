@@ -21,7 +21,7 @@ from rlcore.agents.deep.fused.vectors import FLOAT, HALF, INDEX, LANES, address,
 from rlcore.protocol import Array
 
 _ROWS = 8 if HALF == 16 else 6  # what the registers hold
-_FEW = _ROWS // 2  # rows that take no longer than one, which waits for its own sums
+_FEW = 4  # rows that take no longer than one, which waits for its own sums
 _TERMS = 128  # at a time, so that `right` stays in the first-level cache
 
 
