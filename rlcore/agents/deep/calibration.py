@@ -52,7 +52,9 @@ class Calibration:
         older = np.linspace(oldest, first, min(_OLDER_STEPS, first - oldest), False, dtype=int)
         steps = np.concatenate([older, np.arange(first, ring.added)])
         self.drift.fit(steps)
-        move = self._scaling.fit(self.drift.as_of_now(steps))
+        # A network that came trained has seen more of the world than a young replay has.
+        is_young = ring.added < min(learner.updates, _OLDER_STEPS)
+        move = self._scaling.fit(self.drift.as_of_now(steps), only_new=is_young)
         for column, seen in self._seen.items():
             for end in (NOW, NEXT):
                 seen[ring.columns(steps, np.array([column]), end).astype(int)] = True

@@ -73,8 +73,10 @@ class Drift:
         observations = ring.rows.observations
         if len(starts) < _FEWEST_STARTS or ring.frames or observations.dtype.kind != "f":
             return
+        if len(columns) > _MOST_COLUMNS:
+            return
         self._knots, self._offsets = _trends(starts, ring.columns(starts, columns).T)
-        if self._offsets.any() and len(columns) <= _MOST_COLUMNS:
+        if self._offsets.any():
             as_stored = self._misfit(steps)
             self.is_found = True
             self.is_found = bool((self._misfit(steps) - as_stored).mean() < _SLACK)

@@ -60,13 +60,14 @@ class Scaling:
         clipped: Array = np.minimum(np.maximum((rows - shift) * gain, -limit), limit)
         return clipped
 
-    def fit(self, values: Array) -> Move:
+    def fit(self, values: Array, only_new: bool) -> Move:
         """Follow a sample of the standardised columns, `(columns, rows)`, where it has moved on."""
         mean, deviation = robust_moments(values)
         shift, gain, _ = self.table[:, self.columns]
         spread = deviation * gain
         is_close = (spread > 1 / _TOLERANCE) & (spread < _TOLERANCE)
         moves = (deviation > 0) & ~(is_close & (abs(mean - shift) * gain < _SHIFT_TOLERANCE))
+        moves &= (gain == 0) | (not only_new)
         columns = self.columns[moves]
         self.table[SHIFT, columns], self.table[GAIN, columns] = mean[moves], 1 / deviation[moves]
         return Move(columns, spread[moves], ((mean - shift) * gain)[moves])
