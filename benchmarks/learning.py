@@ -40,7 +40,6 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "one-step returns": {"n_step": 1},
     "uncut returns": {"cut_returns": False},
     "random last layer": {"zero_output": False},
-    "no decay of input weights": {"input_decay": 0.0},
     "no curiosity": {"curiosity": None},
 }
 ABLATION_TASKS = {

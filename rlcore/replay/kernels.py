@@ -18,7 +18,6 @@ from rlcore.replay.minibatch import (
     NOW,
     REWARD,
     WEIGHT,
-    Minibatch,
 )
 from rlcore.support.compiling import compiled
 
@@ -127,7 +126,7 @@ def gather(
     steps: Array,
     forbidden: Array,
     slots: Array,
-    batch: Minibatch,
+    batch: tuple[Array, ...],
     stamp: int,
     n_step: int,
     tolerance: float,
@@ -139,7 +138,13 @@ def gather(
     A return ends before an action whose gap is above `tolerance`. Each reward counts up to
     ±`limit`, and the sum is multiplied by `scale`.
     """
-    capacity, numbers = len(steps), batch.numbers
+    capacity, (rows, actions, masks, numbers) = len(steps), batch
+    # A replay is far from the cache. Only in a loop without stores are its rows fetched at once.
+    fetched = 0.0
+    for first in slots[NOW]:
+        ends = observations[first, NOW, 0] + observations[first, NEXT, -1]
+        fetched += steps[first].reward + steps[first].action[-1] + ends
+    numbers[GAP, 0] = fetched  # so that the loop is kept; the learner overwrites it
     for sample in range(slots.shape[1]):
         last = first = slots[NOW, sample]
         total, discount = 0.0, 1.0
@@ -156,15 +161,15 @@ def gather(
         numbers[WEIGHT, sample] = 1
         is_known = steps[last].stamp == stamp
         numbers[NEXT_VALUE, sample] = steps[last].next_value if is_known else math.nan
-        for dimension in range(len(batch.actions)):
-            batch.actions[dimension, sample] = steps[first].action[dimension]
+        for dimension in range(len(actions)):
+            actions[dimension, sample] = steps[first].action[dimension]
     for end in (NOW, NEXT):
         for sample in range(slots.shape[1]):
             slot = slots[end, sample]
             for column in range(observations.shape[2]):
-                batch.observations[end, sample, column] = observations[slot, end, column]
+                rows[end, sample, column] = observations[slot, end, column]
             for choice in range(forbidden.shape[2]):
-                batch.forbidden[end, sample, choice] = forbidden[slot, end, choice]
+                masks[end, sample, choice] = forbidden[slot, end, choice]
 
 
 @compiled

@@ -29,7 +29,6 @@ class Calibration:
     ) -> None:
         self._scaling, self._ring, self._is_on = scaling, ring, settings.standardise
         self._features = np.append(0, feature_ends(coder, settings.convolutions))
-        self.scaled_features = self._features[scaling.columns]
         self._counts = coder.one_hot_counts()
         self.drift = Drift(scaling, ring)
         self._schedule(0)

@@ -194,8 +194,7 @@ class DQN(BuiltInAgent):
         rates = current(settings.learning_rate, *age), settings.target_rate or 0.0, average_rate
         loss, value, error = learner.update(self.experience.draw(learner, *age), rates)
         unit = 1 / self.scaling.rewards.scale
-        self.experience.remember(error * unit)
-        self.experience.decay(learner, rates[0])
+        self.experience.remember(value * unit, error * unit)
         self.tally.add(loss * unit * unit, value * unit, error * unit)
 
     def preferences_of(self, state: Array, greedy: bool) -> list[float]:

@@ -15,9 +15,9 @@ from rlcore.replay.sampler import Sampler
 from rlcore.spaces.transitions import Reader, Transition, Transitions
 from rlcore.support import checks
 
-_CLEARLY = 3.0  # times the usual error
-_DECAY_EVERY = 32
-_ERROR_RATE = 0.02
+_ERRORS, _SHARE_OF_VALUE = 3.0, 0.2
+"""A clear gap is above both. Cutting at smaller ones leaves returns too short to learn from."""
+_GAP_RATE = 0.02
 
 
 class Experience:
@@ -31,7 +31,7 @@ class Experience:
         self.scaling = Scaling(settings, reader.observations)
         self._rewards = self.scaling.rewards
         self._calibration = Calibration(settings, reader.observations, self.scaling, self.ring)
-        self._usual_error = 0.0
+        self._clear_gap = 0.0
 
     def adopt(self, settings: Settings) -> None:
         """Follow changed settings. The ring must have allowed a new γ."""
@@ -68,22 +68,17 @@ class Experience:
         if settings.target_rate or settings.double or settings.standardise or factor != 1:
             sampler.forget_values()
         # A return also ends before an action that was greedy once, but is now clearly worse.
-        tolerance = _CLEARLY * self._usual_error if settings.cut_returns else math.inf
+        tolerance = self._clear_gap if settings.cut_returns else math.inf
         returns = settings.n_step, tolerance, rewards.limit, rewards.scale
         batch = sampler.draw(steps, episodes, *returns, self._oldest_step())
         if self._calibration.drift.is_found:
             self._calibration.drift.correct(batch.observations, self.ring.steps_in(sampler.ends))
         return batch
 
-    def decay(self, learner: Learner, learning_rate: float) -> None:
-        """Shrink the weights of the standardised columns, by several updates' worth at a time."""
-        if self._settings.input_decay and not learner.updates % _DECAY_EVERY:
-            factor = math.exp(-_DECAY_EVERY * learning_rate * self._settings.input_decay)
-            learner.shrink_inputs(self._calibration.scaled_features, factor)
-
-    def remember(self, error: float) -> None:
-        """Keep what the learner found in the latest minibatch. `error` is in the reward's units."""
-        self._usual_error += _ERROR_RATE * (error - self._usual_error)
+    def remember(self, value: float, error: float) -> None:
+        """Keep what the learner found in the latest minibatch. Both are in the reward's units."""
+        clear_gap = max(_ERRORS * error, _SHARE_OF_VALUE * abs(value))
+        self._clear_gap += _GAP_RATE * (clear_gap - self._clear_gap)
         self.sampler.remember(self._rewards.scale)
 
     def _oldest_step(self) -> int:
@@ -107,7 +102,7 @@ class Experience:
         return {
             "scaling": self.scaling.state_dict(with_rows),
             "calibration": self._calibration.state_dict(with_rows),
-            "usual_error": self._usual_error,
+            "clear_gap": self._clear_gap,
             "replay": self.ring.state_dict(with_rows),
             **self.sampler.state_dict(with_rows),
         }
@@ -118,4 +113,4 @@ class Experience:
         self.sampler.load_state_dict(state)
         self.scaling.load_state_dict(state["scaling"])
         self._calibration.load_state_dict(state["calibration"])
-        self._usual_error = checks.number("usual_error", state["usual_error"], 0)
+        self._clear_gap = checks.number("clear_gap", state["clear_gap"], 0)

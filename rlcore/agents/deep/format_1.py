@@ -17,7 +17,7 @@ _OFF = {
     "distribution": None,
 }
 
-_ADDED: State = {"input_decay": 0.0, "gentle": False, "rare_from": 0, "factored": False}
+_ADDED: State = {"gentle": False, "rare_from": 0, "factored": False}
 _ADDED |= dict.fromkeys(("curiosity", "levels", "loss", "seed"))
 
 
@@ -103,6 +103,6 @@ def upgrade(state: State) -> State:
             "latest": ring.no_latest_steps(1),
             "scaling": {**learning["scaling"], "rewards": _rewards(learning["scaling"], replay)},
             "calibration": {"done": 0, "seen": None, "drift": no_drift},
-            "usual_error": 0.0,
+            "clear_gap": 0.0,
         },
     }

@@ -130,14 +130,6 @@ class Learner(ABC):
                 for name in layer.keys() & {"weight", "weight_noise"}:
                     layer[name][:, columns] *= factor
 
-    def shrink_inputs(self, features: Array, factor: float) -> None:
-        """Multiply the online weights of some features."""
-        with self.opened() as parts:
-            weight = parts["online"]["linear0.weight"]
-            factors = np.ones(weight.shape[1], np.float32)
-            factors[features] = factor
-            weight *= self.own(factors)
-
     def tie_inputs(self, first: int, seen: Array) -> None:
         """Give the one-hot features from `first` on that were never `seen` the others' mean."""
         known, unknown = (self.own(first + np.flatnonzero(part)) for part in (seen, ~seen))

@@ -17,7 +17,6 @@ _PLAIN_NETWORK = {
     "layer_norm": False,
     "standardise": False,
     "zero_output": False,
-    "input_decay": 0.0,
 }
 
 CLASSIC: dict[str, Any] = {

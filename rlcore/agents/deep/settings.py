@@ -170,8 +170,6 @@ class Settings(settings.Settings):
     """Normalise each hidden layer before its ReLU (Ba et al. 2016; Gallici et al. 2025)."""
     standardise: bool = setting(True, flag)
     """Give each `Box` column mean 0 and deviation 1."""
-    input_decay: float = setting(0.1, _size)
-    """Weight decay on those columns, so that the ones that don't matter fade."""
     gentle: bool = setting(False, flag)
     """Start with small steps, and fit the last layer's to the reward's unit. On torch only."""
     reward_size: float = setting(USUAL_REWARD, _size)
