@@ -136,6 +136,7 @@ def naive(env, log, lags, decays):
     """Yield the manual's equation for each `next_obs`, from all of its episode's records."""
     seen, taken = (partial(spaces.flatten, s) for s in (env.observation_space, env.action_space))
     records, moving = [], np.flatnonzero(is_box(env.observation_space))
+    highs = spaces.flatten_space(env.observation_space).high[moving]
     for obs, action, reward, next_obs, *ends in zip(*log.values(), strict=True):
         records = records or [np.r_[seen(obs), 0.0 * taken(action), 0].astype(float)]
         records.append(np.r_[seen(next_obs), taken(action), np.arcsinh(reward)])
@@ -144,7 +145,11 @@ def naive(env, log, lags, decays):
             weights = decay ** np.arange(len(records))[::-1]
             weights[1:] *= 1 - decay
             parts.append(weights @ records - records[-1])
-        yield np.concatenate([*parts, (records[-1] - records[-2])[moving]])
+        parts.append((records[-1] - records[-2])[moving])
+        for value, high in zip(records[-1][moving], highs, strict=True):
+            label = f"{int(value) if value in range(64) else 0:06b}"[::-1]
+            parts.append(list(map(int, label[: int(high).bit_length()])) if high >= 2 else [])
+        yield np.concatenate(parts)
         records = [] if any(ends) else records
 
 
@@ -201,9 +206,15 @@ def test_rewards_can_be_hidden():
 def test_many_actions_stay_apart_in_few_numbers():
     recall = Recall(BOX, spaces.Discrete(10**6), lags=0, decays=())
     first = recall.start([0, 0])
-    assert len(first) == 2 + 20 + 1 + 2
+    assert len(first) == 2 + 20 + 1 + 2 + 4
     actions = [*range(70), 2**19, 10**6 - 1]
     assert len({recall.step(first, a, 0, [0, 0]).tobytes() for a in actions}) == len(actions)
+
+
+def test_only_small_whole_numbers_are_spelled_in_bits():
+    recall = Recall(spaces.Box(-np.inf, np.inf, (5,)), THREE)
+    bits = recall.start([6, 63, 6.5, 65, -1])[-30:].reshape(5, 6)
+    assert (bits @ 2 ** np.arange(6)).tolist() == [6, 63, 0, 0, 0]
 
 
 def test_a_constant_stays_one_and_a_large_offset_costs_no_precision():

@@ -5,7 +5,8 @@ its reward. `codes` says how each value becomes features: as it is (0), as so ma
 (above 0), or as so many bits (below 0). The features make the step's *record*.
 
 A summary is the latest records, then each fading average minus the latest record, then the change
-in the `moving` features. So it is all the state that there is.
+in the `moving` features, then some `digits` of those: pairs of a feature and a bit. So it is all
+the state that there is.
 """
 
 import math
@@ -15,6 +16,7 @@ import numpy as np
 from rlcore.protocol import Array
 from rlcore.support.compiling import compiled
 
+LARGEST_LABEL = 63
 _NEGLIGIBLE = 1e-30  # fading further would end among the denormal numbers, which are slow
 
 
@@ -37,13 +39,26 @@ def _write_record(values: Array, codes: Array, record: Array) -> int:
 
 
 @compiled
-def begin(values: Array, codes: Array, lags: int, width: int, summary: Array) -> None:
+def _write_digits(digits: Array, summary: Array) -> None:
+    """A `Box` may hold a label, such as which item is asked for. As a size, it is hard to read."""
+    at = len(summary) - len(digits)
+    for place in range(len(digits)):
+        value = summary[digits[place, 0]]
+        is_label = 0 <= value <= LARGEST_LABEL and value == int(value)
+        summary[at + place] = int(value) >> digits[place, 1] & 1 if is_label else 0
+
+
+@compiled
+def begin(
+    values: Array, codes: Array, lags: int, width: int, digits: Array, summary: Array
+) -> None:
     """Write an episode's first summary, from only the observation's values."""
     summary[:] = 0
     shown = _write_record(values, codes[: len(values)], summary)
     for at in range(width, (lags + 1) * width, width):
         for feature in range(shown):
             summary[at + feature] = summary[feature]
+    _write_digits(digits, summary)
 
 
 @compiled
@@ -54,6 +69,7 @@ def advance(
     lags: int,
     decays: Array,
     moving: Array,
+    digits: Array,
     after: Array,
 ) -> None:
     """Write the summary that follows another."""
@@ -72,16 +88,23 @@ def advance(
     for feature in moving:
         after[at] = min(max(after[feature] - before[feature], -largest), largest)
         at += 1
+    _write_digits(digits, after)
 
 
 @compiled
 def begin_rows(
-    values: Array, begins: Array, codes: Array, lags: int, width: int, summaries: Array
+    values: Array,
+    begins: Array,
+    codes: Array,
+    lags: int,
+    width: int,
+    digits: Array,
+    summaries: Array,
 ) -> None:
     """Run `begin` for the rows that begin an episode."""
     for row in range(len(values)):
         if begins[row]:
-            begin(values[row], codes, lags, width, summaries[row])
+            begin(values[row], codes, lags, width, digits, summaries[row])
 
 
 @compiled
@@ -93,6 +116,7 @@ def advance_rows(
     lags: int,
     decays: Array,
     moving: Array,
+    digits: Array,
     after: Array,
 ) -> None:
     """Run `advance` for each row. One that `follows` the row above gets `before` from there."""
@@ -100,4 +124,4 @@ def advance_rows(
         if follows[row]:
             for feature in range(before.shape[1]):
                 before[row, feature] = after[row - 1, feature]
-        advance(before[row], values[row], codes, lags, decays, moving, after[row])
+        advance(before[row], values[row], codes, lags, decays, moving, digits, after[row])

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rlcore.protocol import Array
+from rlcore.recall.kernels import LARGEST_LABEL
 from rlcore.spaces import ObservationCoder
 from rlcore.spaces.chunks import read_rows
 from rlcore.spaces.leaves import BoxLeaf, GridLeaf
@@ -37,6 +38,7 @@ class StepReader:
         """The number of features in a record."""
         self.moving = np.cumsum(self._widths)[np.flatnonzero(self.observations.counts() == 0)] - 1
         """The features that are numbers of the observation's `Box` parts."""
+        self.digits = _digits(self.observations, self.moving)
 
     def bounds(self) -> tuple[Array, Array]:
         """Return each feature's lowest and highest value."""
@@ -101,6 +103,15 @@ class StepReader:
                 "there. Sort the log by episode, and then by time"
             )
         return rows, values, follows
+
+
+def _digits(coder: ObservationCoder, moving: Array) -> Array:
+    """Return a feature and a bit for each binary digit of a label that a `Box` could hold."""
+    boxes = (leaf.high for leaf in coder.leaves if isinstance(leaf, BoxLeaf))
+    high = np.concatenate([[], *boxes])[:, None]
+    is_needed = (high >= 2) & (high >= 2 ** np.arange(LARGEST_LABEL.bit_length()))
+    numbers, bits = is_needed.nonzero()
+    return np.stack([moving[numbers], bits], axis=1)
 
 
 def _lone_discrete(coder: ObservationCoder) -> GridLeaf | None:

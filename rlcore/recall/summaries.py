@@ -47,9 +47,10 @@ class Recall:
         self.keywords: dict[str, Any] = {"lags": lags, "decays": decays, "rewards": rewards}
         """The keywords in force, with which to build the same memory again."""
         self.reader = reader = StepReader(observation_space, action_space, rewards)
-        self._first = reader.codes, lags, reader.width
-        self._plan = reader.codes, lags, np.array(decays, np.float64), reader.moving
-        self._size = (1 + lags + len(decays)) * reader.width + len(reader.moving)
+        self._first = reader.codes, lags, reader.width, reader.digits
+        self._plan = reader.codes, lags, np.array(decays, np.float64), reader.moving, reader.digits
+        records = 1 + lags + len(decays)
+        self._size = records * reader.width + len(reader.moving) + len(reader.digits)
         if self._size > _MOST_NUMBERS:
             raise ValueError(
                 f"observation_space is too large to remember: with the action and reward it makes "
@@ -71,10 +72,9 @@ class Recall:
         with np.errstate(over="ignore"):
             reach = high - low
             gaps = np.concatenate([*[reach] * averages, reach[self.reader.moving]])
-            low, high = (
-                np.concatenate([*[side] * (1 + lags), sign * gaps]).astype(self._dtype)
-                for side, sign in ((low, -1), (high, 1))
-            )
+            ones = np.ones(len(self.reader.digits))
+            low = np.concatenate([*[low] * (1 + lags), -gaps, 0 * ones]).astype(self._dtype)
+            high = np.concatenate([*[high] * (1 + lags), gaps, ones]).astype(self._dtype)
         return spaces.Box(low, high, dtype=self._dtype)
 
     def start(self, obs: Any) -> Array:
