@@ -15,7 +15,7 @@ from rlcore.replay.sampler import Sampler
 from rlcore.spaces.transitions import Reader, Transition, Transitions
 from rlcore.support import checks
 
-_ERRORS, _SHARE_OF_VALUE = 3.0, 0.2
+_ERRORS, _SHARE_OF_VALUE = 3.0, 0.7
 """A clear gap is above both. Cutting at smaller ones leaves returns too short to learn from."""
 _GAP_RATE = 0.02
 
