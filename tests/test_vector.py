@@ -52,11 +52,8 @@ def test_a_batch_learns_as_separate_streams_would(mode, name):
             self.act, self.observe, self.stream = agent.act, agent.observe, agent.stream
 
     # Updates come between a batch's transitions, so only what is stored first can be compared.
-    storing = {
-        "learning_starts": 10**6,
-        "n_step": 3,
-        "noisy": False,
-    }  # a batch seeds its noise once
+    # A batch seeds its noise once, and its copies all take curiosity's turns together.
+    storing = {"learning_starts": 10**6, "n_step": 3, "noisy": False, "curiosity": False}
     keywords = storing if "dqn" in name or "classic" in name else {}
     agents = [AGENTS[name](Walk.observation_space, Walk.action_space, **keywords) for _ in range(2)]
     train(agents[0], walks(mode, masked=True), steps=100)

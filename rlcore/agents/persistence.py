@@ -64,7 +64,7 @@ class Persistent(Family):
     def from_preset(cls, preset: str | Settings, *spaces: Space[Any], **keywords: Any) -> Self:
         """Build an agent from a preset's name, or with settings that are already resolved."""
         agent = cls.__new__(cls)
-        agent._preset = preset  # the class's own
+        agent._preset = preset  # noqa: SLF001  # the class's own
         cls.__init__(agent, *spaces, **keywords)
         return agent
 
@@ -208,7 +208,7 @@ class Persistent(Family):
         settings = cls.declaration.from_description(description["settings"], given)
         others = {name: value for name, value in keywords.items() if name not in known}
         agent = cls.from_preset(settings, *(build_space(description[n]) for n in _SPACES), **others)
-        agent._recipe = Recipe(**state["recipe"])  # the class's own
+        agent._recipe = Recipe(**state["recipe"])  # noqa: SLF001  # the class's own
         agent.load_state_dict(state)
         return agent
 

@@ -19,7 +19,8 @@ from rlcore.replay.minibatch import (
     REWARD,
     WEIGHT,
 )
-from rlcore.support.compiling import compiled
+from rlcore.replay.rows import copy_row, level_of, prefetch_row
+from rlcore.support.compiling import kernel
 
 _CUT = np.finfo(np.float32).max
 """The gap of a step whose action was not meant to be the best. It stays."""
@@ -41,7 +42,7 @@ def step_type(dimensions: int) -> np.dtype[np.void]:
     )
 
 
-@compiled
+@kernel
 def append(
     observations: Array,
     steps: Array,
@@ -72,7 +73,8 @@ def append(
     step = steps[slot]
     step.reward, step.discount, step.link = reward, discount, 0
     step.gap, step.stamp = 0 if joins else _CUT, 0
-    step.action[:] = action
+    for dimension in range(len(step.action)):
+        step.action[dimension] = level_of(action, dimension)
     for column in range(width):
         observations[slot, NOW, column] = obs[column]
         observations[slot, NEXT, column] = next_obs[column]
@@ -81,7 +83,7 @@ def append(
         forbidden[slot, NEXT, choice] = len(next_mask) > 0 and not next_mask[choice]
 
 
-@compiled
+@kernel
 def append_each(
     observations: Array,
     steps: Array,
@@ -106,7 +108,7 @@ def append_each(
         append(observations, steps, forbidden, *place, *step, mask[i], next_mask[i])
 
 
-@compiled
+@kernel
 def draw(key: int, drawn: int, start: int, size: int, slots: Array) -> None:
     """Fill `slots` with `start` plus random numbers below `size`, going on from number `drawn`.
 
@@ -120,7 +122,7 @@ def draw(key: int, drawn: int, start: int, size: int, slots: Array) -> None:
         slots[i] = start + int(np.int64(bits >> np.uint64(11)) * 2.0**-53 * size)
 
 
-@compiled
+@kernel
 def gather(
     observations: Array,
     steps: Array,
@@ -139,12 +141,10 @@ def gather(
     ±`limit`, and the sum is multiplied by `scale`.
     """
     capacity, (rows, actions, masks, numbers) = len(steps), batch
-    # A replay is far from the cache. Only in a loop without stores are its rows fetched at once.
-    fetched = 0.0
-    for first in slots[NOW]:
-        ends = observations[first, NOW, 0] + observations[first, NEXT, -1]
-        fetched += steps[first].reward + steps[first].action[-1] + ends
-    numbers[GAP, 0] = fetched  # so that the loop is kept; the learner overwrites it
+    for sample in range(slots.shape[1]):  # a replay is far from the cache
+        prefetch_row(steps, slots[NOW, sample])
+        prefetch_row(observations, 2 * slots[NOW, sample] + NOW)
+        prefetch_row(observations, 2 * slots[NOW, sample] + NEXT)
     for sample in range(slots.shape[1]):
         last = first = slots[NOW, sample]
         total, discount = 0.0, 1.0
@@ -165,14 +165,13 @@ def gather(
             actions[dimension, sample] = steps[first].action[dimension]
     for end in (NOW, NEXT):
         for sample in range(slots.shape[1]):
-            slot = slots[end, sample]
-            for column in range(observations.shape[2]):
-                rows[end, sample, column] = observations[slot, end, column]
-            for choice in range(forbidden.shape[2]):
-                masks[end, sample, choice] = forbidden[slot, end, choice]
+            place, row = end * slots.shape[1] + sample, 2 * slots[end, sample] + end
+            copy_row(rows, place, observations, row)
+            if forbidden.shape[2]:
+                copy_row(masks, place, forbidden, row)
 
 
-@compiled
+@kernel
 def remember(steps: Array, slots: Array, numbers: Array, stamp: int, scale: float) -> None:
     """Keep what a learner wrote into the minibatch that `gather` filled."""
     for sample in range(slots.shape[1]):

@@ -8,6 +8,7 @@ from rlcore.protocol import Array, State
 from rlcore.replay.ring import Ring
 from rlcore.schedules import LinearSchedule, Setting, check_setting
 from rlcore.support import checks
+from rlcore.support.compiled_rules import rules
 from rlcore.support.compiling import compiled
 
 _FRACTIONS = 2**53
@@ -61,7 +62,7 @@ def _set_steps(tree: Array, first: int, end: int, priority: float) -> None:
 def _set_errors(tree: Array, slots: Array, errors: Array, alpha: float, floor: float) -> float:
     highest = 0.0
     for i in range(len(slots)):
-        priority = (abs(np.float64(errors[i])) + floor) ** alpha
+        priority = rules.priority(np.float64(errors[i]), alpha, floor)
         _set(tree, slots[i], priority)
         highest = max(highest, priority)
     return highest
@@ -70,7 +71,7 @@ def _set_errors(tree: Array, slots: Array, errors: Array, alpha: float, floor: f
 @compiled
 def _choose(tree: Array, beta: float, slots: Array, weights: Array) -> None:
     """Turn each random fraction in `slots` into a slot, from its own equal share of the total."""
-    capacity, lowest = len(tree) // 2, np.inf
+    capacity = len(tree) // 2
     for i in range(len(slots)):
         rest, node = (i + slots[i] / _FRACTIONS) / len(slots) * tree[1], 1
         while node < capacity:
@@ -79,9 +80,8 @@ def _choose(tree: Array, beta: float, slots: Array, weights: Array) -> None:
             rest -= left * goes_right
             node = 2 * node + goes_right
         slots[i], weights[i] = node - capacity, tree[node]
-        lowest = min(lowest, tree[node])
-    for i in range(len(slots)):
-        weights[i] = (lowest / weights[i]) ** beta
+    for i, weight in enumerate(rules.importance_weights(weights, beta)):
+        weights[i] = weight
 
 
 class Priorities:

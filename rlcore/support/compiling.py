@@ -30,8 +30,13 @@ def compiled(function: Kernel, **options: bool) -> Kernel:
     """
     # Numba's cache misses a change to a callee or constant in another file, as in an upgrade.
     function.__qualname__ += f"_{source_digest(*_KERNEL_SOURCES)}"
-    kernel = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     with suppress(RuntimeError):  # neither the package's folder nor the user's cache is writable
         # As enable_caching does, which takes no other class.
-        kernel._cache = KernelCache(function)
-    return cast(Kernel, kernel)
+        dispatcher._cache = KernelCache(function)  # noqa: SLF001
+    return cast(Kernel, dispatcher)
+
+
+def kernel(function: Kernel, **options: bool) -> Kernel:
+    """Compile a function that allocates nothing, and so need not count references to arrays."""
+    return compiled(function, _nrt=False, **options)

@@ -10,7 +10,6 @@ from rlcore.agents.deep.fused.vectors import (
     fill,
     inner,
     item,
-    kernel,
     load,
     magnitude,
     store,
@@ -19,6 +18,7 @@ from rlcore.agents.deep.fused.vectors import (
 from rlcore.agents.deep.scaling import GAIN, LIMIT, SHIFT
 from rlcore.protocol import Array
 from rlcore.replay.minibatch import NOW
+from rlcore.support.compiling import kernel
 
 
 @kernel

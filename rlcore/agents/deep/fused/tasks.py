@@ -19,13 +19,13 @@ from rlcore.agents.deep.fused.vectors import (
     data_of,
     inner,
     item,
-    kernel,
     load,
     primitive,
     store,
 )
 from rlcore.agents.deep.learner import Rates
 from rlcore.protocol import Array
+from rlcore.support.compiling import kernel
 
 FORWARD, BACKWARD, IMPROVE = range(3)
 _DONE, _OPEN, _TAKEN = range(3)

@@ -6,7 +6,7 @@ import numpy as np
 
 from rlcore.agents.deep.fused.arrays import aligned_zeros, bound, padded
 from rlcore.agents.deep.fused.tracing import over_samples
-from rlcore.agents.deep.fused.vectors import LANES, kernel
+from rlcore.agents.deep.fused.vectors import LANES
 from rlcore.agents.deep.targets import Objective, Passes, Steps, with_arrays
 from rlcore.protocol import Array
 from rlcore.replay.minibatch import (
@@ -20,6 +20,7 @@ from rlcore.replay.minibatch import (
     WEIGHT,
     Minibatch,
 )
+from rlcore.support.compiling import kernel
 
 
 class _Goal(NamedTuple):

@@ -15,7 +15,7 @@ from numba.core.codegen import get_host_cpu_features
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model
 
-from rlcore.support.compiling import Kernel, compiled
+from rlcore.support.compiling import Kernel
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 HALF = 16 if "+avx512f" in _FEATURES else 8
@@ -36,11 +36,6 @@ class _Vector(types.Type):  # type: ignore[misc]
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: _Vector) -> None:
         super().__init__(manager, vector, ir.VectorType(FLOAT, vector.width))
-
-
-def kernel(function: Kernel, **options: bool) -> Kernel:
-    """Compile a function that allocates nothing, and so need not count references to arrays."""
-    return compiled(function, _nrt=False, **options)
 
 
 def inner(function: Kernel) -> Kernel:
