@@ -48,8 +48,8 @@ class BuiltInAgent(Persistent):
         ):
             return actions.action(index)
         if actions.factored:
-            chance = (0.0, None) if greedy else (self.epsilon, random)
-            index = choose_action(self.preferences_of(state, greedy), mask, *chance, actions.spans)
+            values, epsilon = self.preferences_of(state, greedy), 0.0 if greedy else self.epsilon
+            index = choose_action(values, mask, epsilon, None if greedy else random, actions.spans)
         elif greedy:
             index = best_action(self.preferences_of(state, True), mask, None)
         elif current(self.resolved.epsilon, self._steps, self._episodes) > random():

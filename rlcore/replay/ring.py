@@ -146,7 +146,8 @@ class Ring:
 
     def steps_in(self, slots: Array) -> Array:
         """Return the numbers of the steps that some slots hold."""
-        return self.added - 1 - (self.added - 1 - slots) % self.capacity
+        steps: Array = self.added - 1 - (self.added - 1 - slots) % self.capacity
+        return steps
 
     def check_rediscount(self, gamma: float) -> None:
         """Refuse to leave this γ if the stored steps could not follow."""

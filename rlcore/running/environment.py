@@ -74,7 +74,7 @@ def _layout(space: gym.Space[Any], name: str) -> list[Any]:
         coder.counts().tolist(),
         coder.starts().tolist(),
     ]
-    bounds = (np.float32([leaf.low, leaf.high]).tolist() for leaf in coder.leaves)
+    bounds = (np.array([leaf.low, leaf.high], np.float32).tolist() for leaf in coder.leaves)
     return [*layout, *bounds] if name == "action_space" else layout
 
 

@@ -12,11 +12,12 @@ from rlcore.running.envs.generators import (
     generator_state,
     set_generator_state,
 )
-from rlcore.running.envs.masks import MASK, MaskFinder
+from rlcore.running.envs.masks import MaskFinder
 from rlcore.running.envs.scores import REPORT, Scorekeeper
 from rlcore.running.envs.statistics import Statistics
 from rlcore.running.health import Experience
 from rlcore.running.history import History
+from rlcore.spaces.masks import MASK
 from rlcore.support import checks
 
 LONGEST_REPLAY = 100_000

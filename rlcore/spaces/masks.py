@@ -87,7 +87,7 @@ def _cut_apart(
 
 def _by_leaf(actions: ActionCoder, mask: Any, name: str, batch: tuple[int, ...]) -> list[Any]:
     """Return each dimension's mask, if they nest as the space does. None allows a whole part."""
-    tree = actions.tree
+    tree: Any = actions.tree
     if type(tree) not in (dict, tuple) or type(mask) is not type(tree) or len(mask) != len(tree):
         return []
     if type(tree) is tuple and all(map(np.isscalar, mask)):

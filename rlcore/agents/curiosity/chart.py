@@ -4,6 +4,8 @@ An action's pull is ``max(1 / (1 + tries), 0.99 * expected pull of the next cell
 that of its best action. Unlike a sum of bonuses, that makes for the least tried action in reach.
 """
 
+from typing import Any
+
 import numpy as np
 
 from rlcore.protocol import Array, State
@@ -34,7 +36,7 @@ class Chart:
     def _unpack(self) -> None:
         self._tries, self._outcomes, self._counts, self.pull = self._arrays.values()
         # Single entries are found much faster without NumPy.
-        self._entries = [array.reshape(-1).data for array in self._arrays.values()][:3]
+        self._entries: list[Any] = [array.reshape(-1).data for array in self._arrays.values()][:3]
 
     def add(self, name: int, mask: Array | None) -> int:
         """Chart a new cell, and return its number. What its mask forbids is no frontier."""
@@ -52,7 +54,7 @@ class Chart:
     def record(self, cell: int, action: int, outcome: int) -> None:
         """Count a step. A new outcome takes the place of the rarest."""
         (tries, outcomes, counts), pair = self._entries, cell * self._tries.shape[1] + action
-        tries[pair] = tries[pair] + 1 if tries[pair] < np.inf else 1.0  # type: ignore[call-overload]
+        tries[pair] = tries[pair] + 1 if tries[pair] < np.inf else 1.0
         place = pair * _OUTCOMES
         for other in range(place, place + _OUTCOMES):
             if outcomes[other] == outcome:
