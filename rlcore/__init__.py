@@ -8,6 +8,7 @@ from rlcore.agents.curiosity import Curiosity
 from rlcore.agents.tabular import QTable
 from rlcore.discretizers import Discretizer, TileCoder
 from rlcore.files import load, save
+from rlcore.offline import Dataset, OfflineEvaluation, evaluate_offline, fit
 from rlcore.protocol import Agent
 from rlcore.running import (
     Evaluation,
@@ -36,6 +37,7 @@ __all__ = [
     "Batch",
     "Categorical",
     "Curiosity",
+    "Dataset",
     "Discretizer",
     "Estimate",
     "Evaluation",
@@ -45,6 +47,7 @@ __all__ = [
     "LearningWarning",
     "LinearSchedule",
     "Memory",
+    "OfflineEvaluation",
     "Prioritized",
     "PrioritizedReplayBuffer",
     "QTable",
@@ -57,8 +60,10 @@ __all__ = [
     "VectorAgent",
     "callbacks",
     "evaluate",
+    "evaluate_offline",
     "experiment",
     "export_onnx",
+    "fit",
     "load",
     "load_statistics",
     "planning",

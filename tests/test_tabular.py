@@ -39,7 +39,7 @@ def test_values_stay_within_the_rewards_bounds(log, rate, rule, n_step):
     agent = QTable(STATES, ACTIONS, rule=rule, learning_rate=rate, gamma=0.5, n_step=n_step, seed=0)
     for step in log:
         agent.observe(*step)
-    assert np.abs(agent.table).max() <= 2 * (rate > 0) + 1e-12
+    assert np.abs(agent.table[agent.visited]).max(initial=0) <= 2 * (rate > 0) + 1e-12
 
 
 def segments(log):

@@ -41,6 +41,8 @@ class BuiltInAgent(Persistent):
         reader = self.reader
         state, mask = reader.situation(obs, mask)
         actions, random = reader.actions, self._random.random
+        if not (self.explores or greedy):
+            self.set_exploring(True)
         if (
             not greedy
             and self.explorer
@@ -63,6 +65,8 @@ class BuiltInAgent(Persistent):
         values, actions = self._checked_preferences(rows, greedy), self.reader.actions
         if greedy:
             return self._best(values, masks)
+        if not self.explores:
+            self.set_exploring(True)
         chance = self.epsilon, self._random.random, actions.spans if actions.factored else None
         indices = []
         for row, preferences in enumerate(values.tolist()):

@@ -15,7 +15,10 @@ class Family(ABC):
     """A way to learn values. Observations come as encoded rows, and actions as indices."""
 
     # Slots for what every step reads: they are found faster than entries of __dict__.
-    __slots__ = ("__dict__", "__weakref__", "_episodes", "_random", "_steps", "explorer", "tally")
+    __slots__ = (
+        *("__dict__", "__weakref__", "_episodes", "_random", "_steps"),
+        *("explorer", "explores", "tally"),
+    )
     kind: ClassVar[str]
     declaration: ClassVar[type[Settings]]
     reader: Reader
@@ -25,6 +28,8 @@ class Family(ABC):
     """The one that `observe` adds to."""
     explorer: Explorer | None
     """None without curiosity, and once it has stopped."""
+    explores: bool
+    """Whether it tries actions for itself. Until then, it keeps to those that its data tried."""
     tally: Tally
     _random: Random
     _steps: int
@@ -61,6 +66,15 @@ class Family(ABC):
     @abstractmethod
     def learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
         """Take a step of each of several copies."""
+
+    def set_exploring(self, explores: bool) -> None:
+        """Change `explores`."""
+        self.explores = explores
+
+    def note_log(self, steps: int, episodes: int) -> None:
+        """Count a log that is being fitted, and keep to it."""
+        self._steps, self._episodes = self._steps + steps, self._episodes + episodes
+        self.set_exploring(False)
 
     @abstractmethod
     def take_values(self, source: Any) -> None:

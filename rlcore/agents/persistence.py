@@ -49,7 +49,7 @@ class Persistent(Family):
         )
         self._random = Random(settings.seed)  # for single numbers, much faster than NumPy's
         self._steps = self._episodes = 0
-        self.tally = Tally()
+        self.tally, self.explores = Tally(), not settings.guarded
         self.build()
         self.explorer = self._new_explorer(settings)
         self.trajectory = self.new_trajectory()
@@ -124,6 +124,7 @@ class Persistent(Family):
             "last_obs": self.trajectory.last_obs,
             "tally": self.tally.state_dict(),
             "explorer": self.explorer and self.explorer.state_dict(),
+            "explores": self.explores,
             "learning": self.learning_state(replay),
         }
 
@@ -193,6 +194,7 @@ class Persistent(Family):
             self.explorer.load_state_dict(state["explorer"])
         self.trajectory.last_obs = self.reader.saved_obs(state["last_obs"])
         self.load_learning_state(state["learning"])
+        self.set_exploring(checks.flag("explores", state["explores"]))
 
     @classmethod
     def upgraded(cls, state: State) -> State:

@@ -22,7 +22,7 @@ from rlcore.replay.minibatch import (
 from rlcore.replay.rows import copy_row, level_of, prefetch_row
 from rlcore.support.compiling import kernel
 
-_CUT = np.finfo(np.float32).max
+CUT = np.finfo(np.float32).max
 """The gap of a step whose action was not meant to be the best. It stays."""
 
 
@@ -72,7 +72,7 @@ def append(
     slot = added % capacity
     step = steps[slot]
     step.reward, step.discount, step.link = reward, discount, 0
-    step.gap, step.stamp = 0 if joins else _CUT, 0
+    step.gap, step.stamp = 0 if joins else CUT, 0
     for dimension in range(len(step.action)):
         step.action[dimension] = level_of(action, dimension)
     for column in range(width):
@@ -176,6 +176,6 @@ def remember(steps: Array, slots: Array, numbers: Array, stamp: int, scale: floa
     """Keep what a learner wrote into the minibatch that `gather` filled."""
     for sample in range(slots.shape[1]):
         first, last = steps[slots[NOW, sample]], steps[slots[NEXT, sample]]
-        if first.gap < _CUT and numbers[GAP, sample] / scale < _CUT:  # so it is not NaN
+        if first.gap < CUT and numbers[GAP, sample] / scale < CUT:  # so it is not NaN
             first.gap = numbers[GAP, sample] / scale
         last.next_value, last.stamp = numbers[NEXT_VALUE, sample], stamp

@@ -5,8 +5,8 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from rlcore.protocol import State
-from rlcore.replay.kernels import gather, remember
+from rlcore.protocol import Array, State
+from rlcore.replay.kernels import CUT, gather, remember
 from rlcore.replay.minibatch import ERROR, NOW, WEIGHT, Minibatch, empty_minibatch
 from rlcore.replay.priorities import Priorities, Prioritized
 from rlcore.replay.ring import Ring
@@ -77,6 +77,10 @@ class Sampler:
         remember(self._ring.rows.steps, self.ends, numbers, self._stamp, scale)
         if self.priorities is not None:
             self.priorities.update(self.slots, numbers[ERROR])
+
+    def set_joins(self, joins: Array) -> None:
+        """Decide anew whether returns run on through the latest minibatch's first steps."""
+        self._ring.rows.steps["gap"][self.slots] = np.where(joins, 0, CUT)
 
     def forget_values(self) -> None:
         """Note that the next values in the ring are no longer the target network's."""

@@ -49,21 +49,30 @@ def describe_env(env: Env | Envs) -> State:
 
 def check_pair(agent: Any, env: Any) -> None:
     """Refuse what is no agent or no environment, and a built-in agent made for other spaces."""
-    if isinstance(agent, type) or not isinstance(agent, Agent):
-        raise TypeError(f"agent must be an object with act and observe methods, not {agent!r}")
+    check_agent(agent)
     if not isinstance(env, gym.Env | VectorEnv):
         if any(kind.__module__.partition(".")[0] == "gym" for kind in type(env).__mro__):
             raise _old_api("it comes from the package gym")
         raise TypeError(f"env must be a Gymnasium Env or VectorEnv, as from gym.make, not {env!r}")
     if isinstance(agent, BuiltInAgent):
-        observations, actions = spaces_of(env)
-        for name, coder, own, given in (
-            ("observation_space", ObservationCoder, agent.observation_space, observations),
-            ("action_space", ActionCoder, agent.action_space, actions),
-        ):
-            coder(given)
-            if _layout(own, name) != _layout(given, name):
-                raise ValueError(f"the agent's {name} is {own}, but env's is {given}")
+        check_spaces(agent, *spaces_of(env), "env")
+
+
+def check_agent(agent: Any) -> None:
+    """Refuse what is no agent."""
+    if isinstance(agent, type) or not isinstance(agent, Agent):
+        raise TypeError(f"agent must be an object with act and observe methods, not {agent!r}")
+
+
+def check_spaces(agent: BuiltInAgent, observations: Any, actions: Any, owner: str) -> None:
+    """Refuse an agent that was made for other spaces than those of `owner`."""
+    for name, coder, own, given in (
+        ("observation_space", ObservationCoder, agent.observation_space, observations),
+        ("action_space", ActionCoder, agent.action_space, actions),
+    ):
+        coder(given)
+        if _layout(own, name) != _layout(given, name):
+            raise ValueError(f"the agent's {name} is {own}, but {owner}'s is {given}")
 
 
 def _layout(space: gym.Space[Any], name: str) -> list[Any]:

@@ -1,6 +1,7 @@
 """Calling the callbacks: after each episode, and at the steps that some of them ask for."""
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol, runtime_checkable
@@ -28,13 +29,16 @@ class Timed(Protocol):
 class Listeners:
     """The callbacks of one run."""
 
-    def __init__(self, callbacks: Any, agent: Any, env: Env | Envs, history: History) -> None:
+    def __init__(
+        self, callbacks: Any, agent: Any, env: Env | Envs | None, history: History
+    ) -> None:
         self.all = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
         if not all(map(callable, self.all)):
             raise TypeError(f"callbacks must be a list of functions, not {callbacks!r}")
         self._timed = [callback for callback in self.all if isinstance(callback, Timed)]
-        self._agent, self._env, self._history = agent, env, history
-        self._stride = getattr(env.unwrapped, "num_envs", 1)
+        self._agent, self._history = agent, history
+        self._env: Any = env
+        self._stride = sys.maxsize if env is None else getattr(env.unwrapped, "num_envs", 1)
 
     @contextmanager
     def started(self) -> Iterator[None]:
@@ -52,6 +56,10 @@ class Listeners:
         with generator_preserved(self._env):  # a callback may play in the same environment
             self._call(self.all)
         return self._history.stopped
+
+    def after_round(self) -> None:
+        """In a run without episodes, call those that have no steps of their own."""
+        self._call([callback for callback in self.all if callback not in self._timed])
 
     def next_step(self) -> float:
         """Return the step at which to pause for `after_pause`."""

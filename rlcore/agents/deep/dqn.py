@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from itertools import compress
 from threading import RLock
 from types import MappingProxyType
@@ -15,6 +16,7 @@ from rlcore.agents.agent import BuiltInAgent
 from rlcore.agents.deep import format_1
 from rlcore.agents.deep.backends import choose_backend, make_learner
 from rlcore.agents.deep.experience import Experience
+from rlcore.agents.deep.guard import Guard, in_force
 from rlcore.agents.deep.presets import resolve
 from rlcore.agents.deep.settings import Settings
 from rlcore.agents.settings import document, takes
@@ -84,6 +86,7 @@ class DQN(BuiltInAgent):
         self.experience = Experience(settings, reader, generator)
         self.scaling = self.experience.scaling
         self.learner = make_learner(self._backend, settings, coder, levels, self.scaling, generator)
+        self.guard: Guard | None = None
         self._last_values = _NOTHING_SEEN
         self._lock = RLock()
         """Lets other threads ask questions while one trains."""
@@ -92,8 +95,28 @@ class DQN(BuiltInAgent):
         with self._lock:
             if settings.gamma != self.resolved.gamma:
                 self.experience.ring.check_rediscount(self.resolved.gamma)
+            settings = in_force(settings, self.guard)
             self.learner.adopt(settings)
             self.experience.adopt(settings)
+
+    def set_guard(self, guard: Guard | None) -> None:
+        # Also to be called after a change in the guard.
+        with self._lock:
+            had_guard, self.guard, self._last_values = bool(self.guard), guard, _NOTHING_SEEN
+            if guard is not None or had_guard:
+                self.adopt(self.resolved)
+
+    def _load_guard(self, state: State | None) -> None:
+        guard = None
+        if state is not None:
+            guard = Guard(self.resolved, self.reader, self.experience)
+            guard.load_state_dict(state)
+        self.set_guard(guard)
+
+    @property
+    def advantage(self) -> float:
+        # The factor of advantage learning in force.
+        return self.learner.settings.advantage
 
     @property
     def network(self) -> "torch.nn.Module":
@@ -173,26 +196,45 @@ class DQN(BuiltInAgent):
         steps, seen, values = self._last_values
         if steps == self._steps and seen.tobytes() == rows.tobytes():
             return values
-        return self.learner.values(rows, self.is_averaged)
+        return (
+            self.preferences(rows, True)
+            if self.guard
+            else self.learner.values(rows, self.is_averaged)
+        )
 
     def _advance(self, ended: bool, stored: int) -> None:
         settings = self.resolved
         self._steps += 1
         self._episodes += ended
         if stored >= settings.learning_starts and self._steps % settings.train_every == 0:
-            self._update()
+            if self.guard is None and not self.explores:
+                self.set_guard(Guard(settings, self.reader, self.experience))
+            elif self.guard and self.explores and self.guard.is_outgrown(settings.train_every):
+                self.set_guard(None)
+            self._update(self._steps, 1.0)
         if settings.target_every and self._steps % settings.target_every == 0:
             self.learner.copy_to_target()
             self.experience.sampler.forget_values()
 
-    def _update(self) -> None:
-        settings, learner, age = self.resolved, self.learner, (self._steps, self._episodes)
+    def rehearse(self, slowdown: float) -> None:
+        # An update without a new step. Schedules go by the steps that it would have taken online.
+        settings = self.resolved
+        with self._lock:
+            self._update(steps := (self.learner.updates + 1) * settings.train_every, slowdown)
+            if settings.target_every and steps % settings.target_every < settings.train_every:
+                self.learner.copy_to_target()
+
+    def _update(self, steps: int, slowdown: float) -> None:
+        settings, learner, age = self.resolved, self.learner, (steps, self._episodes)
         average_rate = settings.average_rate
         if average_rate:  # a young average forgets faster, or the initial weights would linger
             young = _AVERAGE_WARM_UP / (_AVERAGE_WARM_UP + learner.updates)
             average_rate = max(average_rate, young)
-        rates = current(settings.learning_rate, *age), settings.target_rate or 0.0, average_rate
-        loss, value, error = learner.update(self.experience.draw(learner, *age), rates)
+        rate = current(settings.learning_rate, *age) * slowdown
+        rates = rate, settings.target_rate or 0.0, average_rate
+        batch = self.experience.draw(learner, *age)
+        update = learner.update if self.guard is None else partial(self.guard.update, learner)
+        loss, value, error = update(batch, rates)
         unit = 1 / self.scaling.rewards.scale
         self.experience.remember(value * unit, error * unit)
         self.tally.add(loss * unit * unit, value * unit, error * unit)
@@ -207,9 +249,12 @@ class DQN(BuiltInAgent):
         with self._lock:
             if greedy:
                 values = self.learner.values(rows, self.is_averaged)
-                return values / np.float64(self.scaling.reward_scale)
+                values = values / np.float64(self.scaling.reward_scale)
+                return self.guard.rank(values, rows, self.advantage) if self.guard else values
             noise = self._random.getrandbits(32) if self.resolved.noisy else None
             values = self.learner.values(rows, False, noise)
+            if self.guard is not None:
+                values = self.guard.rank(values / self.scaling.reward_scale, rows, self.advantage)
             self._last_values = self._steps, rows, values
             return values
 
@@ -219,7 +264,7 @@ class DQN(BuiltInAgent):
         return self.resolved.average_rate > 0 and self.learner.updates > 0
 
     def as_returns(self, preferences: Array) -> Array:
-        factor = self.resolved.advantage * bool(self.learner.updates)
+        factor = self.resolved.advantage * bool(self.learner.updates and not self.guard)
         return rules.narrow_gaps(preferences, factor) if factor else preferences
 
     def take_values(self, source: Self) -> None:
@@ -233,7 +278,7 @@ class DQN(BuiltInAgent):
         with self._lock:
             self.learner.load_state_dict(source.learner.state_dict())
             self.experience.take_scaling(source.experience.state_dict(with_rows=False))
-            self._last_values = _NOTHING_SEEN
+            self._load_guard(source.guard and source.guard.state_dict(with_rows=False))
 
     def describe_network(self) -> State | None:
         if self.resolved.network is None:
@@ -246,6 +291,7 @@ class DQN(BuiltInAgent):
         return {
             "backend": self._backend,
             "learner": self.learner.state_dict(),
+            "guard": self.guard and self.guard.state_dict(with_rows=replay),
             "latest": (self.trajectory if replay else self.new_trajectory()).pending,
             **self.experience.state_dict(with_rows=replay),
         }
@@ -255,7 +301,7 @@ class DQN(BuiltInAgent):
             self.experience.load_state_dict(state)
             self.learner.load_state_dict(state["learner"])
             self.trajectory.pending[...] = checks.finite_array("latest", state["latest"], (1,))
-            self._last_values = _NOTHING_SEEN
+            self._load_guard(state["guard"])
 
 
 _DECIDE_VALUES = (

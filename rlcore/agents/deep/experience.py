@@ -57,7 +57,14 @@ class Experience:
         for reward in steps.reward.tolist() if self._settings.limit_rewards else ():
             self._rewards.track(reward)
 
-    def draw(self, learner: Learner, steps: int, episodes: int) -> Minibatch:
+    def add_logged(self, latest: Array, steps: Transitions, joins: Array, is_new: bool) -> None:
+        """Store a stretch of a log. Its order says nothing of drift, or of when rewards began."""
+        self.ring.add_batch(latest, steps, joins)
+        for reward in steps.reward.tolist() if is_new and self._settings.limit_rewards else ():
+            self._rewards.track(reward)
+        self._rewards.silent_steps = 0
+
+    def draw(self, learner: Learner, steps: int, episodes: int, n_step: int = 0) -> Minibatch:
         """Return the next minibatch, after bringing the scaling and the network up to date."""
         settings, rewards, sampler = self._settings, self._rewards, self.sampler
         if self.ring.added >= self._calibration.due:
@@ -69,7 +76,7 @@ class Experience:
             sampler.forget_values()
         # A return also ends before an action that was greedy once, but is now clearly worse.
         tolerance = self._clear_gap if settings.cut_returns else math.inf
-        returns = settings.n_step, tolerance, rewards.limit, rewards.scale
+        returns = n_step or settings.n_step, tolerance, rewards.limit, rewards.scale
         batch = sampler.draw(steps, episodes, *returns, self._oldest_step())
         if self._calibration.drift.is_found:
             self._calibration.drift.correct(batch.observations, self.ring.steps_in(sampler.ends))

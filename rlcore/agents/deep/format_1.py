@@ -17,7 +17,7 @@ _OFF = {
     "distribution": None,
 }
 
-_ADDED: State = {"gentle": False, "rare_from": 0, "factored": False}
+_ADDED: State = {"gentle": False, "rare_from": 0, "factored": False, "guarded": False}
 _ADDED |= dict.fromkeys(("curiosity", "levels", "loss", "seed"))
 
 
@@ -96,6 +96,7 @@ def upgrade(state: State) -> State:
         "description": {"network": None, **description, "settings": settings},
         "recipe": _recipe(settings, replay),
         "explorer": None,
+        "explores": True,
         "tally": {"totals": [[learning["learner"]["updates"], 0.0, 0.0, 0.0]] * 3},
         "learning": {
             **learning,
@@ -104,5 +105,6 @@ def upgrade(state: State) -> State:
             "scaling": {**learning["scaling"], "rewards": _rewards(learning["scaling"], replay)},
             "calibration": {"done": 0, "seen": None, "drift": no_drift},
             "clear_gap": 0.0,
+            "guard": None,
         },
     }

@@ -9,7 +9,7 @@ import numpy as np
 from rlcore.agents.deep.heads.layout import Layout
 from rlcore.agents.deep.heads.settings import keep_head
 from rlcore.agents.deep.settings import Settings
-from rlcore.agents.deep.targets import HeadLoss, Objective
+from rlcore.agents.deep.targets import HeadLoss, Objective, Term
 from rlcore.protocol import Array, State
 from rlcore.replay.minibatch import Minibatch
 from rlcore.support import checks
@@ -31,6 +31,9 @@ Rates = tuple[float, float, float]
 class Learner(ABC):
     """Holds the online, target and averaged weights, and the optimiser's state."""
 
+    terms: tuple[Term, ...] = (HeadLoss(),)
+    """Of the loss. Call `aim` after a change."""
+
     def __init__(self, settings: Settings, layout: Layout) -> None:
         self.layout, self.updates = layout, 0
         self.is_averaging = settings.average_rate > 0
@@ -45,7 +48,7 @@ class Learner(ABC):
     def aim(self) -> None:
         """Build the `objective`, after a change of the settings or the head."""
         advantage, double = self.settings.advantage or None, self.settings.double or None
-        self.objective = Objective(self.layout, self._keeper.head, (HeadLoss(),), advantage, double)
+        self.objective = Objective(self.layout, self._keeper.head, self.terms, advantage, double)
 
     def cover(self, batch: Minibatch) -> None:
         """Let the head prepare for a batch."""
@@ -117,6 +120,12 @@ class Learner(ABC):
             for layer in self._layer_in_each_set(parts, len(self.settings.hidden or ())):
                 for array in layer.values():
                     array *= factor
+
+    def shift_outputs(self, change: float) -> None:
+        """Add to all of the built-in network's outputs, in every set of weights."""
+        with self.opened() as parts:
+            for layer in self._layer_in_each_set(parts, len(self.settings.hidden or ())):
+                layer["bias"] += change
 
     def rescale_inputs(self, features: Array, factor: Array, shift: Array) -> None:
         """Keep the function when some features that were ``new * factor + shift`` become new.

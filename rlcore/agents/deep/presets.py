@@ -38,6 +38,7 @@ CLASSIC: dict[str, Any] = {
     "advantage": 0.0,
     "average_rate": 0.0,
     "cut_returns": False,
+    "guarded": False,
     "longest_silence": 0,
     "rare_from": 0,
     "huber_threshold": 1.0,

@@ -192,6 +192,8 @@ class Settings(settings.Settings):
     Then a category's weights move only when it is in the batch, by about as much as Adam would
     have moved them by the time it recurs.
     """
+    guarded: bool = setting(True, flag)
+    """Until the agent has explored for itself, keep it to the actions that its data tried."""
     huber_threshold: float = setting(SQUARED, positive)
     """Where the loss turns from squared to linear."""
 

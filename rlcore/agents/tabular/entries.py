@@ -3,11 +3,13 @@
 `side` is 1 or -1 for one of double Q's tables, and 0 for their mean or where there is only one.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from rlcore import rules
+from rlcore.agents.evidence import JUST_BELOW
 from rlcore.agents.tabular.records import (
     DOUBLE_Q,
     EXPONENTIAL,
@@ -25,6 +27,7 @@ from rlcore.schedules import EPISODE_STEPS, ExponentialSchedule, InverseSchedule
 
 TRUST = 1000
 """The count that an assigned value starts with."""
+TINY = 1e-6
 LARGEST_COUNT = 2**31 - 2
 linear, exponential = LinearSchedule.__call__, ExponentialSchedule.__call__
 inverse = InverseSchedule.__call__
@@ -117,4 +120,33 @@ def move(memory: Memory, entry: int, side: int, change: float) -> None:
         memory.split[entry] += side * change
     memory.table[entry] += change
     if memory.control[0].rates.per >= PER_VISIT:
+        memory.notes[entry].seen = memory.table[entry]
+    if memory.control[0].guarded:
+        lower_untried(memory, entry)
+
+
+def is_untried(memory: Memory, entry: int) -> Any:
+    """Whether an entry was neither visited nor assigned."""
+    note = memory.notes[entry]
+    return not (note.visited or note.on_trust) and np.float32(memory.table[entry]) == note.seen
+
+
+def lower_untried(memory: Memory, entry: int) -> None:
+    """Put the untried actions of an entry's row just below the others, in both of two tables."""
+    control, lowest = memory.control[0], math.inf
+    first = entry - entry % control.width
+    for other in range(first, first + control.width):
+        if other == entry or not is_untried(memory, other):
+            split = abs(memory.split[other]) if control.rule == DOUBLE_Q else 0.0
+            lowest = min(lowest, memory.table[other] - split)
+    for other in range(first, first + control.width):
+        if other != entry and is_untried(memory, other):
+            memory.table[other] = lowest - JUST_BELOW * (abs(lowest) + TINY)
+            memory.notes[other].seen = memory.table[other]
+
+
+def first_visit(memory: Memory, entry: int) -> None:
+    """Let an entry that `lower_untried` has moved begin to learn from the initial value."""
+    if is_untried(memory, entry):
+        memory.table[entry] = memory.control[0].initial_value
         memory.notes[entry].seen = memory.table[entry]

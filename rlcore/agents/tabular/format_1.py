@@ -18,6 +18,7 @@ def upgrade(state: State) -> State:
     """Add what later formats keep."""
     settings = {**state["description"]["settings"], "seed": None}
     settings |= {"cut_returns": False, "centering": False, "curiosity": None, "levels": None}
+    settings["guarded"] = False
     if binned := settings["discretizer"]:
         kind = "discretizer" if "edges" in binned else "tilecoder"
         settings["discretizer"] = {"kind": kind, **binned}
@@ -37,6 +38,7 @@ def upgrade(state: State) -> State:
         "description": {**state["description"], "network": None, "settings": settings},
         "recipe": infer_recipe("default", settings, {n: [v] for n, v in defaults.items()}),
         "explorer": None,
+        "explores": True,
         "tally": {"totals": [[state["steps"], 0.0, 0.0, 0.0]] * 3},
         "learning": _learning(state["learning"], settings["initial_value"]),
     }

@@ -155,7 +155,7 @@ class Learner:
         control.due = (control.updates // STRETCH + 1) * STRETCH
         self.tally.mark()
         if self._settings.centering and self._settings.gamma < 1:
-            self.values.centre(control.drift)
+            self.values.centre(control.drift, control.guarded)
         else:
             control.drift.sums[:] = 0
         if not self.is_compiled and control.updates >= UNCOMPILED_UPDATES:

@@ -36,7 +36,7 @@ class QTable(BuiltInAgent):
         action_space: Any nesting of those, and of a bounded `Box` with few dimensions.
     """
 
-    __slots__ = ("_acting", "_observing", "_plain_states", "_width", "trajectory")
+    __slots__ = ("_acting", "_observing", "_plain_states", "_quick_states", "_width", "trajectory")
 
     kind, declaration = "QTable", TableSettings
     resolved: TableSettings
@@ -70,6 +70,24 @@ class QTable(BuiltInAgent):
             self._acting = random, learner.control, kernel("sole_best"), pin
             self._observing = learner.advance, pin
             self._plain_states = self._rows.count
+        self._quick_states = self._plain_states * self.explores  # `act` must notice the first time
+        learner.control.guarded = not self.explores
+
+    def set_exploring(self, explores: bool) -> None:
+        self.explores = explores
+        self._open_shortcut(self.resolved)
+
+    def note_log(self, steps: int, episodes: int) -> None:
+        super().note_log(steps, episodes)
+        self._learner.set_age(self._steps, self._episodes)
+
+    def rows_of(self, observations: Array) -> Array:
+        # The active rows of the table, for each encoded observation.
+        return self._rows.find_all(observations).reshape(len(observations), -1)
+
+    def write_rows(self, rows: Array, values: Array, counts: Array) -> None:
+        # Set values that were worked out from so many steps each.
+        self._learner.values.write(rows, values, counts)
 
     def take_values(self, source: "QTable") -> None:
         if not checks.equal(describe(source.discretizer), describe(self.discretizer)):
@@ -94,6 +112,7 @@ class QTable(BuiltInAgent):
             given = given.reshape(table.shape)
         table[...] = checks.finite_array("table", given, table.shape)
         self._learner.values.split[...] = 0
+        self.set_exploring(True)  # no entry is untried, not even one that was assigned its 0
 
     @property
     def visited(self) -> Array:
@@ -116,7 +135,7 @@ class QTable(BuiltInAgent):
         """Choose an allowed action: ε-greedily, or with `greedy` the first argmax of `q_values`."""
         if (
             type(obs) is int
-            and 0 <= obs < self._plain_states
+            and 0 <= obs < self._quick_states
             and (mask is None or (self._is_plain(mask) and 1 in mask.tobytes()))
         ):
             random, control, sole_best, pin = self._acting

@@ -54,7 +54,7 @@ class Control(Structure):
         *_fields(c_int64, "states width rule n_step"),
         *_fields(c_int64, "steps episodes updates due side"),
         ("drift", Drift),
-        *_fields(c_bool, "exact tiled cut_returns"),
+        *_fields(c_bool, "exact tiled cut_returns guarded"),
     )
 
 

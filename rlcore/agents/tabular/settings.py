@@ -35,6 +35,14 @@ _DISCRETIZED = {
 _TEXTBOOK = {"cut_returns": False, "centering": False}
 
 
+class _Unstated(float):
+    """The default `initial_value` in `agent.settings`. Passed on, it still counts as not given."""
+
+
+def _check_initial(name: str, value: Any) -> float:
+    return value if isinstance(value, _Unstated) else checks.number(name, value)
+
+
 def _check_rule(name: str, value: Any) -> Any:
     if not callable(value):
         return checks.choice(name, value, RULES)
@@ -101,7 +109,12 @@ class TableSettings(Settings):
         "unless you give a `learning_rate` or your own rule.",
     )
     curiosity: Any = curiosity_setting(None)
-    initial_value: float = setting(0.0, checks.number, "What every entry starts at.")
+    initial_value: float = setting(
+        0.0,
+        _check_initial,
+        "What every entry starts at. If you give it, an untried action keeps that value even "
+        "before the agent has explored for itself.",
+    )
     discretizer: Discretizer | TileCoder | None = setting(
         None,
         _check_discretizer,
@@ -111,6 +124,8 @@ class TableSettings(Settings):
     levels: Any = levels_setting()
     seed: int | None = setting(None, optional(count), "Seeds exploration and planning.")
 
+    guarded: bool = setting(True, checks.flag)
+    """Until the agent has explored for itself, keep untried actions below the tried ones."""
     factored = False  # a table has a column for each joint action
 
     def check_together(self) -> None:
@@ -118,6 +133,9 @@ class TableSettings(Settings):
             raise ValueError("give n_step or trace_decay, not both: each sets the return's length")
         if self.planning_steps and isinstance(self.discretizer, TileCoder):
             raise ValueError("planning_steps needs single states to model, so not a TileCoder")
+
+    def in_force(self) -> dict[str, Any]:
+        return super().in_force() | ({"initial_value": _Unstated()} if self.guarded else {})
 
     @property
     def is_double(self) -> bool:
@@ -153,5 +171,7 @@ def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> TableSetting
         keywords |= _DISCRETIZED
         stated = stated | {"discretizer": discretizer.widened(reader.observations.width)}
     levels = ActionCoder(reader.actions.space, stated.get("levels")).box_levels
-    keywords |= stated | {"levels": levels}
+    initial = stated.get("initial_value", _Unstated())
+    keywords |= stated | {"levels": levels, "initial_value": float(initial)}
+    keywords["guarded"] = isinstance(initial, _Unstated)
     return TableSettings(**keywords)

@@ -166,6 +166,8 @@ def update_oldest(memory: Memory, window: Window, side: int, target: float) -> N
     control, head, traces = memory.control[0], window.head[0], window.traces
     rows, action = window.steps[OLDEST, ROWS:], int(window.steps[OLDEST, ACTION])
     for place in range(len(rows)):  # first, as a new page that is read before written faults twice
+        if control.guarded:
+            entries.first_visit(memory, int(rows[place]) * control.width + action)
         memory.notes[int(rows[place]) * control.width + action].visited = True
     entries.notice(memory, rows, action)
     value = entries.value_in(memory, rows, action, side)

@@ -53,7 +53,7 @@ class Values:
         differs: Array = _rounded(self.table.reshape(-1)) != self.notes["seen"]
         return differs
 
-    def centre(self, drift: Drift) -> None:
+    def centre(self, drift: Drift, spares_unseen: bool) -> None:
         """Shift all entries towards the level at which their errors would average 0.
 
         Where episodes rarely terminate, updates close only 1 - γ of the gap to that level, and
@@ -67,9 +67,24 @@ class Values:
                 self._period *= 2
                 return
             assigned = self.assigned()
-            self.table += drift.error / drift.leak / 2
+            is_seen = self.notes["visited"].reshape(self.table.shape).any(1, keepdims=True)
+            self.table += drift.error / drift.leak / 2 * (is_seen | (not spares_unseen))
             np.copyto(self.notes["seen"], _rounded(self.table.reshape(-1)), where=~assigned)
         drift.sums[:] = 0
+
+    def write(self, rows: Array, values: Array, counts: Array) -> None:
+        """Set some rows, as if each entry had learnt from at least so many steps."""
+        notes = self.notes.reshape(self.table.shape)
+        own, is_known = notes[rows], self.assigned().reshape(notes.shape)[rows]
+        own["on_trust"] |= is_known & ~own["visited"]
+        own["visited"] |= counts > 0
+        own["count"], own["seen"] = (
+            np.maximum(own["count"], counts.clip(0, 2**30)),
+            _rounded(values),
+        )
+        notes[rows], self.table[rows] = own, values
+        if self.split.size:
+            self.split.reshape(notes.shape)[rows] = 0
 
     def take(self, state: State) -> None:
         """Copy the values of another's state, and how sure it is of them."""
