@@ -239,7 +239,7 @@ def test_the_default_learns_an_endless_task_and_its_values():
 
 
 def test_centering_closes_the_gap_to_the_true_level_only_by_default():
-    agents = QTable(STATES, ACTIONS), QTable(STATES, ACTIONS, centering=False)
+    agents = [QTable(STATES, ACTIONS, initial_value=0, centering=on) for on in (None, False)]
     for reward in np.random.default_rng(SEED).normal(-1, 3, 30_000).tolist():
         for agent in agents:
             agent.observe(0, 0, reward, 0, False, False)

@@ -28,8 +28,8 @@ class Evidence(NamedTuple):
         """
         if self.handicap is not None:
             scores = values - self.handicap
-            best = rules.best_action(scores, self.is_tried)
-            top, score = (rules.value_of(each, best)[..., None] for each in (values, scores))
+            score = rules.best_value(scores, self.is_tried)[..., None]
+            top = rules.best_value(values, self.is_tried & (scores == score))[..., None]
             values = values * (values < top) + (top + (scores - score)) * (values >= top)
         lowest = -rules.best_value(-values, self.is_tried)[..., None]
         below = lowest - JUST_BELOW * (abs(lowest) + unit) * (2 - 1 / (1 - self.odds))
