@@ -7,6 +7,7 @@ import numpy as np
 from rlcore import rules
 
 JUST_BELOW = 1e-3
+_HIDDEN_NOISE = 3.0
 
 
 class Evidence(NamedTuple):
@@ -57,7 +58,9 @@ class Standard(NamedTuple):
         total = (ratio if present is None else ratio * present).sum(-1)
         count = ratio * (crowd[:, None] / total)[..., None]
         is_tried = ((odds >= self.limit) & (count >= self.fewest)) | (odds == 0)
-        doubt = self.noise / count.clip(1) ** 0.5
+        # A step or two may also hide how noisy the outcome is there.
+        steps = count.clip(1)
+        doubt = self.noise * (steps**-0.5 + _HIDDEN_NOISE / (steps * steps))
         # An action's value is the mean of its dimensions', so each has gaps that much wider.
         handicap = (doubt + self.conformity * (1 - ratio)) * logits.shape[-2]
         return Evidence(odds, is_tried, doubt, handicap)

@@ -161,6 +161,7 @@ class Learner(ABC):
     def load_state_dict(self, state: State) -> None:
         """Invert `state_dict`, or raise and change nothing."""
         updates = checks.integer("updates", state["updates"], 0)
+        checks.number("updates", updates, high=2**62)  # a kernel counts on from it
         with self.opened() as parts:
             pairs = [
                 (array, self._checked(part, name, state[part][name], array))
