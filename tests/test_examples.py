@@ -39,6 +39,11 @@ def test_frozen_lake_succeeds(example):
     assert (rlcore.load("out/agent.safetensors").table == np.load("q_table.npy")).all()
 
 
+def test_logged_orders_beat_the_log_and_are_exported(example):
+    assert "is better than the log's" in example("logged_orders.py")
+    assert Path("orders.onnx").exists()
+
+
 def test_frozen_lake_as_published(example):
     output = example("frozen_lake.py --mode published --episodes 200 --model_path mine")
     assert "16 states, 4 actions" in output

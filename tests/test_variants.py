@@ -185,6 +185,8 @@ def test_an_update_reads_nothing_back_from_another_device(distribution):
     agent = dqn(device="meta", learning_starts=2, train_every=2, n_step=1, **parts)(
         image, spaces.Discrete(2)
     )
+    asks_nothing = agent.resolved.changed(cut_returns=False, guarded=False)
+    agent = DQN.from_preset(asks_nothing, image, spaces.Discrete(2))
     for _ in range(6):
         agent.observe(image.sample(), 0, 1, image.sample(), False, False, next_mask=[0, 1])
     assert agent.learner.updates == 3
