@@ -18,7 +18,7 @@ from benchmarks.decisions import Inventory, Process
 from rlcore import planning
 
 GAMMA = 0.99
-PEER_SECONDS, PEER_ROUND = 45, 1000
+PEER_SECONDS, PEER_ROUND = 25, 1000
 
 
 class Rule:
@@ -85,12 +85,18 @@ def log_of(name: str, seed: int) -> rlcore.Dataset:
 
 
 @cache
+def compile_kernels() -> None:
+    log = rlcore.Dataset.collect(FIRST, Inventory(), steps=200)
+    rlcore.fit(rlcore.DQN(log.observation_space, log.action_space), log, updates=1, progress=False)
+
+
+@cache
 def fitted(name: str, seed: int) -> tuple[Any, float]:
     """Return the agent, and its CPU seconds."""
     log = log_of(name, seed)
     family = rlcore.QTable if name.startswith("taxi") else rlcore.DQN
     spaces = log.observation_space, log.action_space
-    rlcore.fit(family(*spaces), log.part(np.arange(500)), updates=1, progress=False)  # compiles
+    compile_kernels()
     began, agent = time.process_time(), family(*spaces, seed=seed)
     rlcore.fit(agent, log, progress=False)
     return agent, time.process_time() - began

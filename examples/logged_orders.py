@@ -9,6 +9,13 @@ import pandas as pd
 import rlcore
 
 
+def read_log(path: str | Path) -> rlcore.Dataset:
+    frame = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig")
+    return rlcore.Dataset.from_frame(
+        frame, obs="stock", action="order", reward="profit", episode="shop", order="date"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", nargs="?", default=Path(__file__).with_name("orders.csv"))
@@ -16,10 +23,7 @@ def main() -> None:
     parser.add_argument("--updates", type=int, help="default: until the values settle")
     options = parser.parse_args()
 
-    frame = pd.read_csv(options.csv, sep=None, engine="python", encoding="utf-8-sig")
-    log = rlcore.Dataset.from_frame(
-        frame, obs="stock", action="order", reward="profit", episode="shop", order="date"
-    )
+    log = read_log(options.csv)
     print(log, log.observation_space, log.action_space)
     learn, held_out = log.split(0.6, seed=0)
 

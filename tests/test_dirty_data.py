@@ -44,6 +44,14 @@ def test_the_moments_are_those_of_the_bulk(seed, unit, sentinel):
     assert deviation[1:].tolist() == [pytest.approx(1 / 3), 0]
 
 
+@pytest.mark.parametrize("rare", [1, 3, 50])
+def test_a_sentinel_does_not_blind_a_flag(rare):
+    flag = (np.arange(128) < rare).astype(float)
+    spoilt = np.append(flag[:-1], -9999)
+    means, deviations = robust_moments(np.array([flag, spoilt]))
+    assert (means[1], deviations[1]) == pytest.approx((means[0], deviations[0]), rel=0.02)
+
+
 @pytest.mark.parametrize("when", [0, 500])
 @pytest.mark.parametrize("distribution", [False, "categorical"])
 def test_one_wild_reward_does_no_harm(when, distribution):

@@ -19,7 +19,7 @@ from rlcore.support import checks
 _FEWEST = 0.7
 _NOISE, _CONFORMITY, _SPARSE_CONFORMITY, _TOLERANCE = 2.0, 0.3, 4.0, 6.0  # times the usual error
 _ALIKE = 0.7  # in the logarithm of a chance
-_RECURRING = 0.05
+_RECURRING, _SPARSE = 0.05, 0.2  # values of the sparseness
 _CUT_EVERY = 4
 _HANDOVER = 20_000, 100_000
 
@@ -61,7 +61,8 @@ class Guard:
         if self.crowding is None:
             return Standard(self.habits.limit)
         left = 1 - self._explored / self._handover
-        error, conformity = self.error * left, _CONFORMITY + _SPARSE_CONFORMITY * self._sparseness
+        error, sparse = self.error * left, min(self._sparseness / _SPARSE, 1) ** 2
+        conformity = _CONFORMITY + _SPARSE_CONFORMITY * sparse
         return Standard(self.habits.limit, _FEWEST * left, _NOISE * error, conformity * error)
 
     @property

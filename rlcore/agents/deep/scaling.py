@@ -16,6 +16,7 @@ SHIFT, GAIN, LIMIT = range(3)
 _DEVIATIONS = 10.0
 _BULK = 0.8  # the share of a column's unusual values that tell how far it reaches
 _WILD = 30.0  # times that reach
+_MOST_SENTINELS = 0.25  # as a share of the rows
 _RAREST = 3.0  # the feature of a rare flag
 _TOLERANCE = 1.25
 _SHIFT_TOLERANCE = 0.25  # deviations
@@ -92,6 +93,11 @@ def robust_moments(values: Array) -> tuple[Array, Array]:
     distance = abs(centred)
     unusual = np.count_nonzero(distance, axis=1)  # so that a rare flag is not wild
     reach = np.sort(distance)[rows, count - 1 - ((1 - _BULK) * unusual + 0.3).astype(int)]
+    # Beside a rare flag or amount, one sentinel can be most of what is unusual.
+    is_furthest = distance == distance.max(1, keepdims=True)
+    rest = np.where(is_furthest, 0, distance).max(1)
+    is_sentinel = (rest > 0) & (is_furthest.mean(1) <= _MOST_SENTINELS) & (reach > _WILD * rest)
+    reach = np.where(is_sentinel, rest, reach)
     tame = distance <= _WILD * reach[:, None]
     centred = centred / np.where(reach > 0, reach, 1)[:, None] * tame  # no square overflows
     mean, squares = (power.sum(1) / tame.sum(1) for power in (centred, centred * centred))
