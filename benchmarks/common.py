@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.metadata import version
@@ -13,6 +14,8 @@ import rlcore
 
 RESULTS = Path(__file__).parent / "results"
 RUNS = Path(__file__).parents[1] / "runs" / "benchmarks"
+PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
+CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
 
 class Grid:
@@ -78,6 +81,23 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("|", " | ".join(map(str, row)), "|")
     print(flush=True)
+
+
+def save_picture(figure: Any, name: str) -> None:
+    """Keep 64 colours, which makes the file a third of the size."""
+    from PIL import Image
+
+    PICTURES.mkdir(exist_ok=True)
+    figure.canvas.draw()
+    image = Image.frombuffer("RGBA", figure.canvas.get_width_height(), figure.canvas.buffer_rgba())
+    image.convert("RGB").quantize(64, Image.Quantize.FASTOCTREE).save(
+        PICTURES / name, optimize=True
+    )
+
+
+def use_cores(count: int) -> None:
+    if CORES:
+        os.sched_setaffinity(0, CORES[-count:])
 
 
 def load_results(name: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from gymnasium.wrappers import FrameStackObservation
 
 import rlcore
 from benchmarks.common import Grid, print_table, run_benchmark
-from benchmarks.learning import compiled_dqn
+from benchmarks.tasks import compiled_dqn
 
 
 class Task(NamedTuple):
@@ -47,7 +47,7 @@ def make(task: Task, kind: str) -> gym.Env[Any, Any]:
 
 
 def until_solved(task: Task, kind: str, agent: rlcore.DQN, env: Any, seed: int) -> rlcore.History:
-    arena, looks = make(task, kind), 0
+    arena, looks, goal, size = make(task, kind), 0, task.goal, abs(task.goal)
 
     def is_solved(agent: rlcore.DQN, history: rlcore.History) -> bool:
         nonlocal looks
@@ -57,7 +57,7 @@ def until_solved(task: Task, kind: str, agent: rlcore.DQN, env: Any, seed: int) 
         # The short looks only spare the long one when there is no hope.
         return all(
             rlcore.evaluate(agent, arena, episodes=episodes, seed=seed + 1000).mean >= least
-            for episodes, least in ((2, task.goal / 2), (10, 0.9 * task.goal), (100, task.goal))
+            for episodes, least in ((2, goal - size / 2), (10, goal - size / 10), (100, goal))
         )
 
     return rlcore.train(

@@ -77,27 +77,6 @@ def scores_and_time(run: rlcore.Run) -> Any:
     return {"scores": scores, "seconds": round(run.marks[-1]["seconds"], 1)}
 
 
-def if_hopeful(agent: rlcore.DQN, env: Env, seed: int) -> float:
-    """The short look only spares the long one when there is no hope."""
-    glance = score(agent, env, seed, episodes=8)
-    return score(agent, env, seed) if glance >= 170 else glance
-
-
-def time_to_land(run: rlcore.Run) -> Any:
-    """CPU seconds of training until 100 greedy episodes first average 200."""
-    never = {"steps": None, "seconds": 1e9}
-    mark = next((mark for mark in run.marks if mark["score"] >= 200), never)
-    return {"steps": mark["steps"], "seconds": round(mark["seconds"], 2)}
-
-
-def compiled_dqn(*spaces: Any, seed: int) -> rlcore.DQN:
-    """Load the kernels before the clock starts."""
-    obs, warm = spaces[0].sample(), rlcore.DQN(*spaces, learning_starts=2, epsilon=0)
-    for _ in range(2):
-        warm.observe(obs, warm.act(obs), 0, obs, True, False)
-    return rlcore.DQN(*spaces, seed=seed)
-
-
 def train_with_defaults(peer: Peer, env: Env, seed: int) -> rlcore.History:
     return peer.learn(env, DQN_TASKS[env.spec.id].budgets[0])
 
@@ -116,23 +95,12 @@ def on_tasks(key: str, agents: Any, tasks: Mapping[str, Task], seeds: range, kee
 def grids(first: int) -> Iterator[Grid]:
     three, five, ten = (range(first, first + count) for count in (3, 5, 10))
     for_tuning = range(first + 200, first + 203)  # the ablation decides what the default keeps
-    dqn, peer, lander = {"": rlcore.DQN}, {"": Peer}, {LANDER: LANDER}
+    dqn, peer = {"": rlcore.DQN}, {"": Peer}
     variants = {name: ablated(**changes) for name, changes in ABLATIONS.items()}
 
     def final(run: rlcore.Run) -> float:
         return round(run.score, 4)
 
-    yield Grid("time/peer", peer, lander, [first], scores_and_time, train=train_as_the_zoo)
-    often = range(10_000, 80_001, 5000)
-    yield Grid(
-        "time/ours/{seed}",
-        {"": compiled_dqn},
-        lander,
-        five,
-        time_to_land,
-        steps=often,
-        score=if_hopeful,
-    )
     yield on_tasks("dqn/{env}/{seed}", dqn, DQN_TASKS, ten, scores_and_time)
     early = {LANDER: replace(DQN_TASKS[LANDER], budgets=(150_000,))}
     yield on_tasks("more/{seed}", dqn, early, range(first + 10, first + 20), scores_and_time)
@@ -144,9 +112,6 @@ def grids(first: int) -> Iterator[Grid]:
     for name, (changes, task) in SPECIAL_ABLATIONS.items():
         without = {name: ablated(**changes)}
         yield on_tasks("special/{agent}/{seed}", without, {"": task}, for_tuning, final)
-    curious = {"": partial(rlcore.DQN, curiosity=True)}
-    shorter = {name: replace(task, budgets=task.budgets[:1]) for name, task in DQN_TASKS.items()}
-    yield on_tasks("curious/{env}/{seed}", curious, shorter, three, final)
     control = {name: name for name in CONTROL}
     for kind, train in (("zoo", train_as_the_zoo), ("defaults", train_with_defaults)):
         yield Grid(
@@ -205,7 +170,6 @@ def report(records: dict[str, Any]) -> None:
             for name, task in DECISIONS.items()
         ],
     )
-    print_table(("task", "curiosity=True"), [(n, listed(under(f"curious/{n}"))) for n in DQN_TASKS])
     print_table(
         ("task", "rlcore, mean", "Stable-Baselines3, defaults", "Zoo preset"),
         [
@@ -227,10 +191,6 @@ def report(records: dict[str, Any]) -> None:
     )
     for name in SPECIAL_ABLATIONS:
         print(f"If {name}: {listed(under(f'special/{name}'))}")
-    if (times := [run["seconds"] for run in under("time/ours")]) and "time/peer" in records:
-        theirs = records["time/peer"]["seconds"]
-        print(f"CPU seconds to reach 200: {times}; the Zoo preset's run takes {theirs}")
-        print(f"The median seed needs 1/{theirs / median(times):.1f} of that")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Stable-Baselines3's DQN, with its defaults and with the presets of its Zoo."""
+"""Stable-Baselines3's agents, with its defaults and with the presets of its Zoo."""
 
 from collections.abc import Callable
 from typing import Any
@@ -29,6 +29,20 @@ _ZOO = {
     "Acrobot-v1": (100_000, (6.3e-4, 128, 50_000, 0, 0.99, 250, 4, -1, 0.12, 0.1)),
     "MountainCar-v0": (120_000, (4e-3, 128, 10_000, 1000, 0.98, 600, 16, 8, 0.2, 0.07)),
     "LunarLander-v3": (100_000, (6.3e-4, 128, 50_000, 0, 0.99, 250, 4, -1, 0.12, 0.1)),
+}
+# From its hyperparams/sac.yml at commit 00128b5, where the last two have older versions.
+ZOO_SAC: dict[str, tuple[int, dict[str, Any]]] = {
+    "Pendulum-v1": (20_000, {"learning_rate": 1e-3}),
+    "LunarLanderContinuous-v3": (
+        500_000,
+        {
+            "learning_rate": lambda left: 7.3e-4 * left,
+            "tau": 0.01,
+            "learning_starts": 10_000,
+            "policy_kwargs": {"net_arch": [400, 300]},
+        },
+    ),
+    "HalfCheetah-v5": (1_000_000, {"learning_starts": 10_000}),
 }
 
 
@@ -65,7 +79,7 @@ MINATAR = {
 
 
 class Peer:
-    """A Stable-Baselines3 DQN on one core, which `rlcore.evaluate` can score."""
+    """A Stable-Baselines3 agent on one core, which `rlcore.evaluate` can score."""
 
     def __init__(self, *spaces: Any, seed: int, kind: Any = DQN, **keywords: Any) -> None:
         torch.set_num_threads(1)
@@ -81,8 +95,9 @@ class Peer:
         history.steps = self.model.num_timesteps
         return history
 
-    def act(self, obs: Any, *, greedy: bool = False, mask: Any = None) -> int:
-        return int(self.model.predict(obs, deterministic=greedy)[0])
+    def act(self, obs: Any, *, greedy: bool = False, mask: Any = None) -> Any:
+        action = self.model.predict(obs, deterministic=greedy)[0]
+        return action if action.ndim else int(action)
 
     def observe(self, *transition: Any, **masks: Any) -> None:
         raise TypeError("Stable-Baselines3 learns only in its own loop, `model.learn`")

@@ -5,19 +5,17 @@ Keeps every seed's score in results/reproductions.json, and draws the manual's p
 
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
 import gymnasium as gym
 
 import rlcore
-from benchmarks.common import Grid, print_table, run_benchmark
+from benchmarks.common import PICTURES, Grid, print_table, run_benchmark, save_picture
 from examples import frozen_lake, lander_agents, lander_score
 from rlcore import plot
 from rlcore.experiments.job import SCORING_SEED
 
-PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
 TEST_EPISODES = 10_000
 LANDER = "LunarLander-v3"
 LAKES = {"the blog's settings": "published", "rlcore's default": "best"}
@@ -28,18 +26,6 @@ LANDERS = {
     ("table", "best"): range(3),
     ("dqn", "published"): range(5, 10),
 }
-
-
-def save_picture(figure: Any, name: str) -> None:
-    """Keep 64 colours, which makes the file a third of the size."""
-    from PIL import Image
-
-    PICTURES.mkdir(exist_ok=True)
-    figure.canvas.draw()
-    image = Image.frombuffer("RGBA", figure.canvas.get_width_height(), figure.canvas.buffer_rgba())
-    image.convert("RGB").quantize(64, Image.Quantize.FASTOCTREE).save(
-        PICTURES / name, optimize=True
-    )
 
 
 def draw_lakes(runs: dict[str, list[rlcore.Run]]) -> None:

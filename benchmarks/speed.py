@@ -24,7 +24,7 @@ from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
 
 import rlcore
-from benchmarks.common import load_results, print_table, save_results
+from benchmarks.common import load_results, print_table, save_results, use_cores
 from benchmarks.other_peers import EPSILON, Stepper, with_pfrl, with_tianshou
 from benchmarks.peers import MINATAR, Peer
 
@@ -38,7 +38,6 @@ SHARED = {
     "buffer_size": 100_000,
     "learning_starts": WARM_UP,
 }
-CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 PARTS = {
     "plain": {},
     "categorical": {"distribution": "categorical"},
@@ -58,11 +57,6 @@ def seconds(work: Callable[[], Any]) -> float:
     began = perf_counter()
     work()
     return perf_counter() - began
-
-
-def use_cores(count: int) -> None:
-    if CORES:
-        os.sched_setaffinity(0, CORES[-count:])
 
 
 def on_two_cores(measure: Callable[..., float], seed: int) -> float:

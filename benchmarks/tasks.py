@@ -53,6 +53,14 @@ def score(agent: rlcore.Agent, env: Env, seed: int, episodes: int = 100) -> floa
     return _exact_return(env, partial(planning.evaluate_policy, policy=policy))
 
 
+def compiled_dqn(*spaces: Any, seed: int) -> rlcore.DQN:
+    """Load the kernels before the clock starts."""
+    obs, warm = spaces[0].sample(), rlcore.DQN(*spaces, learning_starts=2, epsilon=0)
+    for _ in range(2):
+        warm.observe(obs, warm.act(obs), 0, obs, True, False)
+    return rlcore.DQN(*spaces, seed=seed)
+
+
 class Rooms(gym.Env[Any, Any]):
     """Two rooms joined by a door. The only reward is 1, in the far corner."""
 
