@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -146,3 +147,14 @@ def test_the_manuals_programs_run(example, page):
         assert not names["results"].failures
     else:
         assert names["agent"].steps > 0
+
+
+def test_the_walk_through_of_a_head_fits_the_source():
+    page = (ROOT / "docs/extending.md").read_text("utf-8")
+    patch = re.search(r"```diff\n(.*?)```", page, re.DOTALL)[1]
+    subprocess.run(["git", "apply", "--check"], input=patch, text=True, cwd=ROOT, check=True)
+
+
+def test_the_reference_has_every_public_name():
+    page = (ROOT / "docs/api.md").read_text("utf-8")
+    assert set(rlcore.__all__) <= set(re.findall(r"\.\. auto\w+:: rlcore\.(\w+)", page))
