@@ -1,6 +1,10 @@
 import os
+import signal
 
 from hypothesis import HealthCheck, Phase, settings
+
+# A shell's background job ignores Ctrl-C, and so would the runs that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "quick",
