@@ -37,6 +37,22 @@ def test_levels_hold_both_bounds_and_zero(low, width, count):
     assert 0 in values or count == 2 or not low < 0 < low + width
 
 
+@pytest.mark.parametrize(
+    ("low", "high", "dtype"),
+    [
+        (0, 2**63 - 1, "int64"),
+        (-(2**63), 2**63 - 1, "int64"),
+        (2**62, 2**62 + 8, "int64"),
+        (1, 2**64 - 1, "uint64"),
+    ],
+)
+def test_the_levels_of_huge_whole_numbers_are_exact(low, high, dtype):
+    coder = ActionCoder(spaces.Box(np.array([low], dtype), np.array([high], dtype), dtype=dtype))
+    levels = coder.actions(np.arange(9))
+    assert (levels.min().item(), levels.max().item()) == (low, high)
+    assert coder.indices(levels, 9).tolist() == list(range(9))
+
+
 def test_a_box_of_whole_numbers_gets_whole_levels():
     assert values_of(spaces.Box(-1, 3, (), np.int8)) == [-1, 0, 1, 2, 3]
     assert values_of(spaces.Box(0, 1000, (), np.int64), levels=(4,)) == [0, 333, 667, 1000]

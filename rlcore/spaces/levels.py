@@ -12,6 +12,7 @@ from rlcore.support.memory import require_memory
 
 _UNBOUNDED = 1e30  # some environments write float32's largest number for infinity
 _MOST_WHOLE = 32
+_EXACT = 2**52  # floats beyond it skip whole numbers, and may round past a bound
 
 
 def check_levels(name: str, value: Any) -> tuple[int, ...] | None:
@@ -37,7 +38,7 @@ class Levels:
                 f"{name} is unbounded in dimensions {unbounded}, so it has no levels to choose "
                 "from. Give the Box the bounds of the actions that make sense"
             )
-        ranges = zip(low.tolist(), high.tolist(), wanted, strict=True)
+        ranges = zip(leaf.low.tolist(), leaf.high.tolist(), wanted, strict=True)
         rows = [_spread(*each, usual, leaf.dtype) for each in ranges]
         self.counts = np.array([len(row) for row in rows], np.int64)
         most = self.counts.max(initial=1)
@@ -55,7 +56,10 @@ class Levels:
                 f"{name} is {flat[place]} in dimension {dimension}, outside its bounds "
                 f"[{self._leaf.low[dimension]}, {self._leaf.high[dimension]}]"
             )
-        nearest: Array = abs(flat[..., None] - self.values.astype(np.float64)).argmin(-1)
+        pair = flat[..., None], self.values
+        exact = np.float64 if flat.dtype.kind == "f" else np.uint64  # in which a gap wraps right
+        gaps = np.maximum(*pair).astype(exact) - np.minimum(*pair).astype(exact)
+        nearest: Array = gaps.argmin(-1)
         return nearest
 
     def restore(self, flat: Array) -> Array:
@@ -70,8 +74,12 @@ def _spread(low: float, high: float, count: int | None, usual: int, dtype: np.dt
     if count < 2 and low < high:
         raise ValueError("levels must be at least 2, for both bounds")
     require_memory(32 * count, f"levels={count:,}", "Lower levels")
-    values = np.linspace(low, high, count)
+    origin = low if is_whole and (low > _EXACT or high < -_EXACT) else 0
+    values = np.linspace(float(low - origin), float(high - origin), count)
     if low < 0 < high and count > 2:
         below = min(max(round((count - 1) * low / (low - high)), 1), count - 2)
         values = np.append(np.linspace(low, 0, below + 1), np.linspace(0, high, count - below)[1:])
-    return np.unique((values.round() if is_whole else values).astype(dtype))
+    if not is_whole:
+        return np.unique(values.astype(dtype))
+    inner = (min(max(origin + round(value), low), high) for value in values[1:-1].tolist())
+    return np.unique(np.array([low, *inner, high], dtype))
