@@ -8,7 +8,12 @@ from pathlib import Path
 
 import ale_py
 import gymnasium as gym
-from gymnasium.wrappers import AtariPreprocessing, ClipReward, FrameStackObservation
+from gymnasium.wrappers import (
+    AtariPreprocessing,
+    ClipReward,
+    FrameStackObservation,
+    RecordEpisodeStatistics,
+)
 
 import rlcore
 
@@ -35,7 +40,8 @@ def main():
     kind, seed = "rainbow" if options.rainbow else "dqn", options.seed
     output = options.output or Path("runs", f"{options.game}-{kind}-{seed}")
 
-    env = ClipReward(make_game(options.game), -1, 1)  # only for learning: the score is the game's
+    # The agent learns from clipped rewards. The recorder inside them reports the game's own score.
+    env = ClipReward(RecordEpisodeStatistics(make_game(options.game)), -1, 1)
     make_agent = rlcore.DQN.rainbow if options.rainbow else rlcore.DQN
     spaces = env.observation_space, env.action_space
     agent = make_agent(*spaces, buffer_size=options.buffer_size, seed=seed)
