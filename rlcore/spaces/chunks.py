@@ -11,7 +11,7 @@ import numpy as np
 
 from rlcore.protocol import Array
 from rlcore.spaces.actions import ActionCoder
-from rlcore.spaces.masks import MASK, mask_shape, own_mask, read_choices
+from rlcore.spaces.masks import MASK, mask_rows, mask_shape, own_mask, read_choices
 from rlcore.spaces.nesting import Tree, from_columns, keyed, listed
 from rlcore.spaces.observations import ObservationCoder
 from rlcore.spaces.values import is_pandas, numeric
@@ -136,6 +136,8 @@ def _mask_reader(
         return lambda span: np.tile(allowed, (span.stop - span.start, 1))
     if mask is None:
         return None
+    if type(mask) is type(actions.tree) and not _is_by_dimension(actions):
+        mask = mask_rows(mask, count, name)
     dimensions: Any = None
     for length in () if actions.scalar else reversed(mask_shape(actions)):
         dimensions = (dimensions,) * length
@@ -146,6 +148,8 @@ def _mask_reader(
 
 def _is_for_all(actions: ActionCoder, mask: Any, count: int) -> bool:
     """Tell one mask from a batch of them."""
+    if type(mask) is type(actions.tree):
+        return _succeeds(read_choices, actions, mask, "") or not _has_rows(mask)
     try:
         first = (mask.iloc if is_pandas(mask) else mask)[0]
     except (TypeError, LookupError):  # empty, or no sequence
@@ -157,9 +161,22 @@ def _is_for_all(actions: ActionCoder, mask: Any, count: int) -> bool:
     return not is_batch and _succeeds(read_choices, actions, mask, "")
 
 
+def _is_by_dimension(actions: ActionCoder) -> bool:
+    """Whether the space is a `Tuple` of `Discrete`s, whose masks can be read a column at a time."""
+    tree = actions.tree
+    return type(tree) is tuple and all(getattr(part, "scalar", False) for part in tree)
+
+
+def _has_rows(mask: Any) -> bool:
+    """Whether a part of a nested mask has more axes than one mask needs."""
+    if type(mask) in (dict, tuple):
+        return any(map(_has_rows, mask.values() if type(mask) is dict else mask))
+    return np.iterable(mask) and any(part is None or np.iterable(part) for part in mask)
+
+
 def _masks(actions: ActionCoder, cut: _Cut, name: str, span: slice) -> Array:
     count, chunk = span.stop - span.start, cut(span)
-    if is_pandas(chunk) and chunk.ndim == 1:
+    if getattr(chunk, "ndim", 0) == 1 and (is_pandas(chunk) or chunk.dtype == object):
         chunk = chunk.tolist()
     if count == 1 and isinstance(chunk, list):
         if chunk[0] is None:

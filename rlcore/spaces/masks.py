@@ -19,6 +19,28 @@ def own_mask(obs: Any) -> Any:
     return obs.get(MASK) if hasattr(obs, "keys") else getattr(obs, MASK, None)
 
 
+def mask_rows(batch: Any, count: int, name: str) -> list[Any]:
+    """Return each row's mask, from a dict or tuple with a batch of each part.
+
+    As in a vector environment's `info`, an entry `_key` tells which rows have the part `key`.
+    """
+    if batch is None:
+        return [None] * count
+    if type(batch) is tuple:
+        parts = (mask_rows(part, count, f"{name}[{place}]") for place, part in enumerate(batch))
+        return list(zip(*parts, strict=True))
+    if type(batch) is dict:
+        keys = batch.keys() - {f"_{key}" for key in batch}
+        columns = {key: mask_rows(batch[key], count, f"{name}[{key!r}]") for key in keys}
+        for key in keys:
+            pairs = zip(columns[key], batch.get(f"_{key}", [True] * count), strict=True)
+            columns[key] = [mask if is_there else None for mask, is_there in pairs]
+        return [{key: column[row] for key, column in columns.items()} for row in range(count)]
+    if not np.iterable(batch) or len(rows := list(batch)) != count:
+        raise ValueError(f"{name} must have a mask for each of the {count} rows")
+    return rows
+
+
 def read_choices(actions: ActionCoder, mask: Any, name: str, batch: tuple[int, ...] = ()) -> Array:
     """Read the mask of a state in which an action must be chosen."""
     allowed = read_mask(actions, mask, name, batch)

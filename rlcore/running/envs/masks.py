@@ -11,7 +11,9 @@ from rlcore.agents.streams import Masks
 from rlcore.protocol import Array
 from rlcore.running.environment import Env, Envs, snapshot
 from rlcore.running.envs.layers import copies_have, layers
-from rlcore.spaces.masks import MASK
+from rlcore.spaces.leaves import GridLeaf
+from rlcore.spaces.masks import MASK, mask_rows
+from rlcore.spaces.nesting import leaves_of, put_together, tree_of
 
 _METHOD = "action_masks"
 
@@ -58,7 +60,7 @@ class VectorMaskFinder:
             raise TypeError("info must be a vector environment's dict; remove DictInfoToList")
         if MASK in info:
             present = info.get(f"_{MASK}", [True] * self._env.num_envs)
-            pairs = zip(snapshot(info[MASK]), present, strict=True)
+            pairs = zip(self._each(snapshot(info[MASK]), f"info[{MASK!r}]"), present, strict=True)
             return [mask if there else None for mask, there in pairs]
         if isinstance(obs, dict) and MASK in obs:
             return list(iterate(self._env.observation_space[MASK], obs[MASK]))  # type: ignore[index]
@@ -70,7 +72,16 @@ class VectorMaskFinder:
             return list(map(MaskFinder.ask, self._finders, terminated))
         owner = self._owner
         masks = self._bare.call(_METHOD) if owner is None else _called(getattr(owner, _METHOD))
-        return [_split(mask, self._env.single_action_space) for mask in masks]
+        each = masks if owner is None else self._each(masks, f"{_METHOD}()")
+        return [_split(mask, self._env.single_action_space) for mask in each]
+
+    def _each(self, masks: Any, name: str) -> list[Any]:
+        """A tuple has each copy's mask, unless it is a `Tuple` action's batch of each part."""
+        count, space = self._env.num_envs, self._env.single_action_space
+        if type(masks) is tuple and len(masks) == count:
+            is_batched = all(getattr(part, "ndim", 0) == 2 for part in masks)
+            masks = masks if is_batched and isinstance(space, spaces.Tuple) else list(masks)
+        return mask_rows(masks, count, name)
 
 
 def _called(method: Any) -> Any:
@@ -82,9 +93,14 @@ def _split(mask: Any, space: Space[Any]) -> Any:
     if mask is None:
         return None
     in_parts = isinstance(mask, tuple | list) and not all(map(np.isscalar, mask))
-    if in_parts and isinstance(space, spaces.MultiDiscrete):
+    is_nested = isinstance(space, spaces.Tuple | spaces.Dict)
+    if isinstance(mask, dict) or (
+        in_parts and (is_nested or isinstance(space, spaces.MultiDiscrete))
+    ):
         return snapshot(mask)
     array = np.array(mask)
+    if is_nested:
+        return _split_nested(array, space)
     if isinstance(space, spaces.MultiDiscrete) and array.size == space.nvec.sum():
         parts = np.split(array.ravel().astype(bool).view(np.int8), space.nvec.cumsum()[:-1])
         for width in reversed(space.shape[1:]):
@@ -96,3 +112,13 @@ def _split(mask: Any, space: Space[Any]) -> Any:
             return np.zeros(2 * len(on), np.int8)
         return np.where(off & on, 2, on).astype(np.int8).reshape(space.shape)
     return array
+
+
+def _split_nested(array: Array, space: Space[Any]) -> Any:
+    tree = tree_of(space, "action_space")
+    leaves = leaves_of(tree)
+    ends = np.cumsum([leaf.counts.sum() for leaf in leaves if isinstance(leaf, GridLeaf)])
+    if len(ends) < len(leaves) or array.size != ends[-1]:  # only the agent knows a Box's levels
+        return array
+    parts = np.split(array.ravel().astype(bool).view(np.int8), ends[:-1])
+    return put_together(tree, map(_split, parts, (leaf.space for leaf in leaves)))
