@@ -82,8 +82,10 @@ def test_it_yields_once_everything_has_been_tried():
 
 def test_it_stops_in_a_world_too_large_for_it_and_gives_way_to_an_epsilon():
     agent = table(curiosity=Curiosity(width=0, cells=20))(Walk.observation_space, Walk.action_space)
+    assert agent.diagnostics()["curious"]
     train(agent, Walk(), steps=30)
     assert agent.state_dict()["explorer"] is None
+    assert not agent.diagnostics()["curious"]
     agent = DQN(Walk.observation_space, Walk.action_space)
     assert agent.curiosity
     agent.configure(epsilon=0)

@@ -1,4 +1,4 @@
-"""`settings`, `configure`, `diagnostics`, `start_from`, a user's functions and subclasses."""
+"""`settings`, `configure`, `diagnostics`, `start_from` and a user's functions."""
 
 import copy
 import inspect
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from gymnasium.vector import SyncVectorEnv
+from released_scripts import own_network
 from test_released import KEPT
 from worlds import AGENTS, Walk, dqn, same_state, table, train
 
@@ -44,7 +44,8 @@ def test_settings_has_every_keyword_and_builds_the_same_agent(name):
 def test_assigning_a_setting_points_to_configure(make):
     agent = make(*SPACES, gamma=0.5)
     for name in agent.settings:
-        with pytest.raises(AttributeError, match=rf"configure\({name}="):
+        changes = agent.declaration.keywords()[name].changes
+        with pytest.raises(AttributeError, match=rf"configure\({name}=" if changes else "construc"):
             setattr(agent, name, 0)
     assert agent.gamma == 0.5
 
@@ -169,48 +170,38 @@ def test_a_new_agent_starts_from_a_trained_one(make):
     assert same_state(source.state_dict(), before)
 
 
+def test_an_agent_starts_from_one_whose_release_had_other_units(tmp_path):
+    source = rlcore.load(KEPT / "dqn-network.safetensors", network=own_network())
+    agent = trained(DQN, 5, network=own_network(), learning_starts=9, batch_size=8)
+    agent.start_from(source)
+    assert (agent.q_values(HERE) == source.q_values(HERE)).all()
+    assert train(agent, Walk(), steps=20).steps + 5 == agent.steps
+    rlcore.save(agent, tmp_path / "agent")
+    assert same_state(rlcore.load(tmp_path / "agent", network=own_network()), agent)
+
+
+def test_a_new_epsilon_ends_the_default_curiosity_unless_that_is_given_too():
+    agent = trained(dqn())
+    before = agent.state_dict()
+    agent.configure(epsilon=0.1, curiosity=agent.curiosity)
+    assert same_state(agent.state_dict()["explorer"], before["explorer"])
+    agent.load_state_dict(before)
+    assert (agent.epsilon, agent.diagnostics()["curious"]) == (0.1, True)
+    agent.configure(epsilon=0.2)
+    assert (agent.curiosity, agent.diagnostics()["curious"]) == (False, False)
+
+
 def test_starting_from_another_kind_of_agent_is_refused():
     agent = dqn()(*SPACES)
     for source, cause in (
         (dqn(hidden=(3,))(*SPACES), "hidden"),
-        (dqn(DQN.classic)(*SPACES), "layer_norm"),
+        (dqn(DQN.classic)(*SPACES), "DQN.classic"),
+        (DQN(*SPACES, network=own_network()), "network of your own"),
         (dqn()(ONE, SPACES[1]), "observation_space"),
         (table()(*SPACES), "DQN"),
     ):
         with pytest.raises((ValueError, TypeError), match=cause):
             agent.start_from(source)
-
-
-@pytest.mark.parametrize("family", [QTable, DQN])
-def test_a_subclass_gets_every_streams_steps_and_survives_load(family, tmp_path):
-    class Counting(family):
-        def __init__(self, *both, bonus, **keywords):
-            super().__init__(*both, gamma=0.5, **keywords)
-            self.bonus, self.seen = bonus, 0
-
-        def observe(self, obs, action, reward, *rest, **masks):
-            self.seen += 1
-            super().observe(obs, action, reward + self.bonus, *rest, **masks)
-
-        def state_dict(self):
-            return {**super().state_dict(), "seen": self.seen}
-
-        def load_state_dict(self, state):
-            super().load_state_dict(state)
-            self.seen = state["seen"]
-
-    keywords = (
-        {"discretizer": rlcore.Discretizer(bins=2, low=-1, high=1)} if family is QTable else {}
-    )
-    agent = Counting(*SPACES, bonus=1, **keywords)
-    agent.stream().observe(HERE, 0, 0, HERE, True, False)
-    train(agent, SyncVectorEnv([Walk] * 2), steps=6)
-    rlcore.save(agent, tmp_path / "agent")
-    loaded = rlcore.load(tmp_path / "agent", cls=Counting, bonus=2)
-    assert (type(loaded), loaded.seen, loaded.bonus) == (Counting, 7, 2)
-    assert same_state(loaded, agent)
-    with pytest.raises(ValueError, match="no subclass"):
-        rlcore.load(tmp_path / "agent", cls=DQN if family is QTable else QTable)
 
 
 def with_batch_norm(*both):

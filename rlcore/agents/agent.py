@@ -41,12 +41,12 @@ class BuiltInAgent(Persistent):
         reader = self.reader
         state, mask = reader.situation(obs, mask)
         actions, random = reader.actions, self._random.random
-        if not (self.explores or greedy):
+        if not (self._explores or greedy):
             self.set_exploring(True)
         if (
             not greedy
-            and self.explorer
-            and (index := self.explorer.choose(state, mask)) is not None
+            and self._explorer
+            and (index := self._explorer.choose(state, mask)) is not None
         ):
             return actions.action(index)
         if actions.factored:
@@ -65,13 +65,13 @@ class BuiltInAgent(Persistent):
         values, actions = self._checked_preferences(rows, greedy), self.reader.actions
         if greedy:
             return self._best(values, masks)
-        if not self.explores:
+        if not self._explores:
             self.set_exploring(True)
         chance = self.epsilon, self._random.random, actions.spans if actions.factored else None
         indices = []
         for row, preferences in enumerate(values.tolist()):
             mask = None if masks is None else masks[row]
-            index = self.explorer and self.explorer.choose(rows[row], mask)
+            index = self._explorer and self._explorer.choose(rows[row], mask)
             indices.append(choose_action(preferences, mask, *chance) if index is None else index)
         return np.array(indices)
 
@@ -108,19 +108,27 @@ class BuiltInAgent(Persistent):
     ) -> None:
         """Learn from one transition, whoever chose its action."""
         transition = self.reader.transition(
-            self.trajectory, obs, action, reward, next_obs, terminated, truncated, mask, next_mask
+            self._trajectory, obs, action, reward, next_obs, terminated, truncated, mask, next_mask
         )
-        if self.explorer is not None:
-            self.explorer.note(transition)
-            self.explorer = None if self.explorer.has_stopped else self.explorer
-        self.learn(self.trajectory, transition)
+        if self._explorer is not None:
+            self._explorer.note(transition)
+            self._explorer = None if self._explorer.has_stopped else self._explorer
+        self._learn(self._trajectory, transition)
+
+    def observe_in(self, trajectory: Trajectory, /, *transition: Any, **keywords: Any) -> None:
+        """Call `observe` for another trajectory than the agent's own."""
+        own, self._trajectory = self._trajectory, trajectory
+        try:
+            self.observe(*transition, **keywords)
+        finally:
+            self._trajectory = own
 
     def observe_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
         """Learn from an encoded step of each of several copies."""
-        if self.explorer is not None:
-            self.explorer.note_batch(steps)
-            self.explorer = None if self.explorer.has_stopped else self.explorer
-        self.learn_batch(trajectory, steps)
+        if self._explorer is not None:
+            self._explorer.note_batch(steps)
+            self._explorer = None if self._explorer.has_stopped else self._explorer
+        self._learn_batch(trajectory, steps)
 
     def q_values(self, obs: Any, *, mask: Any = None) -> Array:
         """Return each action's estimated return in the reward's own units, or -inf if masked.
@@ -150,13 +158,15 @@ class BuiltInAgent(Persistent):
             yield self._checked_preferences(rows, True), masks
 
     def diagnostics(self) -> dict[str, float]:
-        """Return how learning goes: `steps`, `episodes`, `updates`, `epsilon` and three more.
+        """Return how learning goes: `steps`, `episodes`, `updates`, `epsilon` and four more.
 
         `loss`, `mean_value` and `error` (the size of target minus value) are means over the last
-        500 to 1,000 updates, in the reward's own units, and NaN before the first.
+        500 to 1,000 updates, in the reward's own units, and NaN before the first. `curious` is
+        whether curiosity is at work: it stops once it has seen too many cells.
         """
         counts = {"steps": self._steps, "episodes": self._episodes, "updates": self.tally.updates}
-        return {**counts, "epsilon": self.epsilon, **self.tally.recent()}
+        exploring = {"epsilon": self.epsilon, "curious": self._explorer is not None}
+        return {**counts, **exploring, **self.tally.recent()}
 
     def start_from(self, source: "BuiltInAgent") -> None:
         """Take over a trained agent's values, so that this one plays as it does and goes on.
@@ -192,12 +202,7 @@ class Stream:
 
     def observe(self, *transition: Any, **keywords: Any) -> None:
         """Call the agent's own `observe`, which a subclass may have changed."""
-        agent = self._agent
-        own, agent.trajectory = agent.trajectory, self._trajectory
-        try:
-            agent.observe(*transition, **keywords)
-        finally:
-            agent.trajectory = own
+        self._agent.observe_in(self._trajectory, *transition, **keywords)
 
     def q_values(self, obs: Any, *, mask: Any = None) -> Array:
         """The agent's `q_values`."""

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from rlcore.agents.curiosity import Explorer
 from rlcore.agents.settings import Settings
+from rlcore.agents.subclasses import protect
 from rlcore.agents.tally import Tally
 from rlcore.protocol import Array, State
 from rlcore.spaces.transitions import Reader, Trajectory, Transition, Transitions
@@ -17,30 +18,41 @@ class Family(ABC):
     # Slots for what every step reads: they are found faster than entries of __dict__.
     __slots__ = (
         *("__dict__", "__weakref__", "_episodes", "_random", "_steps"),
-        *("explorer", "explores", "tally"),
+        *("_explorer", "_explores", "tally"),
     )
     kind: ClassVar[str]
     declaration: ClassVar[type[Settings]]
+    _values_key: ClassVar[str]
+    """The entry of `learning_state` that holds the table or the weights."""
     reader: Reader
     resolved: Any
     """The settings in force, as an instance of `declaration`."""
-    trajectory: Trajectory
+    _trajectory: Trajectory
     """The one that `observe` adds to."""
-    explorer: Explorer | None
+    _explorer: Explorer | None
     """None without curiosity, and once it has stopped."""
-    explores: bool
+    _explores: bool
     """Whether it tries actions for itself. Until then, it keeps to those that its data tried."""
     tally: Tally
     _random: Random
     _steps: int
     _episodes: int
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        protect(cls)
+
+    def _set_reserved(self, **attributes: Any) -> None:
+        """Assign what other modules read, and a subclass therefore may not assign."""
+        for name, value in attributes.items():
+            object.__setattr__(self, name, value)
+
     @abstractmethod
-    def build(self) -> None:
+    def _build(self) -> None:
         """Make the parts that `resolved` names, with nothing learnt."""
 
     @abstractmethod
-    def adopt(self, settings: Any) -> None:
+    def _adopt(self, settings: Any) -> None:
         """Get ready for changed settings, which then become `resolved`. Or raise, unchanged."""
 
     @abstractmethod
@@ -60,16 +72,16 @@ class Family(ABC):
         """Return room for what is pending in so many streams of experience."""
 
     @abstractmethod
-    def learn(self, trajectory: Trajectory, transition: Transition) -> None:
+    def _learn(self, trajectory: Trajectory, transition: Transition) -> None:
         """Take one step, and count it."""
 
     @abstractmethod
-    def learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
+    def _learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
         """Take a step of each of several copies."""
 
     def set_exploring(self, explores: bool) -> None:
-        """Change `explores`."""
-        self.explores = explores
+        """Change `_explores`."""
+        self._explores = explores
 
     def note_log(self, steps: int, episodes: int) -> None:
         """Count a log that is being fitted, and keep to it."""

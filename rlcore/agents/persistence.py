@@ -1,113 +1,27 @@
-"""An agent's settings and whole state: building, changing, copying and restoring them."""
+"""An agent's whole state: copying and restoring it."""
 
 import copy
-from collections.abc import Callable, Mapping
-from random import Random
-from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
-from gymnasium import Space
 
-from rlcore.agents.curiosity import Explorer
-from rlcore.agents.family import Family
+from rlcore.agents.configuring import Configurable
+from rlcore.agents.rebuilding import Rebuilding
 from rlcore.agents.recipe import Recipe
 from rlcore.agents.settings import Settings
-from rlcore.agents.tally import Tally
 from rlcore.protocol import State
 from rlcore.spaces import build_space, describe_space
-from rlcore.spaces.transitions import Reader
 from rlcore.support import checks, parts
 
-Resolve = Callable[[str, dict[str, Any], Reader], Settings]
-"""Fills in the defaults around a preset's name and the keywords given."""
 _SPACES = ("observation_space", "action_space")
 
 
-class Persistent(Family):
-    """The half of a built-in agent that neither acts nor learns."""
+class Persistent(Configurable):
+    """The part of a built-in agent that files and copies need."""
 
     __slots__ = ()
-    _preset: str | Settings = "default"
-    """Set before `__init__`, so that a subclass's constructor need not know of it."""
-
-    def _construct(
-        self, spaces: tuple[Space[Any], Space[Any]], keywords: dict[str, Any], resolve: Resolve
-    ) -> None:
-        stated, preset = self.declaration.stated(keywords), self._preset
-        if isinstance(preset, str):
-            self._start(spaces, resolve(preset, stated, Reader(*spaces)), Recipe(preset, {}))
-            self._recipe.note(stated, self.resolved.describe(), 0)
-        else:
-            self._start(spaces, preset, Recipe("default", {}))
-
-    def _start(self, spaces: Any, settings: Any, recipe: Recipe) -> None:
-        theirs = vars(self).keys() - {"_preset", *vars(self).get("_own", ())}
-        self.resolved, self._recipe = settings, recipe
-        self.reader = Reader(
-            spaces[0], spaces[1], settings.gamma, settings.levels, settings.factored
-        )
-        self._random = Random(settings.seed)  # for single numbers, much faster than NumPy's
-        self._steps = self._episodes = 0
-        self.tally, self.explores = Tally(), not settings.guarded
-        self.build()
-        self.explorer = self._new_explorer(settings)
-        self.trajectory = self.new_trajectory()
-        self._own = {"_own", *vars(self)} - theirs
-        """The attributes that a copy rebuilds. Any others are a subclass's, or the user's."""
-
-    def _new_explorer(self, settings: Any) -> Explorer | None:
-        part = settings.curiosity
-        return None if part is None else Explorer(part, self.reader, self._random.random)
-
-    @classmethod
-    def from_preset(cls, preset: str | Settings, *spaces: Space[Any], **keywords: Any) -> Self:
-        """Build an agent from a preset's name, or with settings that are already resolved."""
-        agent = cls.__new__(cls)
-        agent._preset = preset  # noqa: SLF001  # the class's own
-        cls.__init__(agent, *spaces, **keywords)
-        return agent
-
-    @property
-    def observation_space(self) -> Space[Any]:
-        """The space that the agent was built for."""
-        return self.reader.observations.space
-
-    @property
-    def action_space(self) -> Space[Any]:
-        """The space that the agent was built for."""
-        return self.reader.actions.space
-
-    @property
-    def settings(self) -> Mapping[str, Any]:
-        """Each constructor keyword's value in force. It is read-only; see `configure`."""
-        return MappingProxyType(self.resolved.in_force())
-
-    def configure(self, **keywords: Any) -> None:
-        """Change settings from the next step on: all that are given or, after an error, none.
-
-        Values are checked as the constructor checks them, and saved with the agent. A schedule
-        goes on from the agent's present count of steps or episodes.
-        """
-        stated, before = self.declaration.stated(keywords), self.settings
-        for name, value in keywords.items():
-            now, new = getattr(self.resolved, name), stated.get(name)
-            if value is before[name] or (value is not None and _is_same(new, now)):
-                stated.pop(name, None)
-            elif not self.declaration.keywords()[name].changes:
-                raise ValueError(f"{name} can't change once the agent is built; build a new one")
-            elif value is None:
-                raise ValueError(f"{name} is None; configure needs the value itself")
-        self._change(self.resolved.changed(**stated), stated, self._steps)
-
-    def _change(self, settings: Any, stated: Any, step: int) -> None:
-        before = self.resolved.describe()
-        self.adopt(settings)
-        if settings.curiosity != self.resolved.curiosity:
-            self.explorer = self._new_explorer(settings)
-        self.resolved, self.reader.gamma, after = settings, settings.gamma, settings.describe()
-        moved = [name for name in after if not checks.equal(before[name], after[name])]
-        self._recipe.note([*stated, *moved], after, step)
+    _stage: State | None = None
+    """Set around `load_state_dict`, so that a subclass's need not know of it."""
 
     def state_dict(self) -> State:
         """Return a copy of the whole learning state."""
@@ -121,10 +35,10 @@ class Persistent(Family):
             "steps": self._steps,
             "episodes": self._episodes,
             "random": np.array(self._random.getstate()[1], np.uint32),
-            "last_obs": self.trajectory.last_obs,
+            "last_obs": self._trajectory.last_obs,
             "tally": self.tally.state_dict(),
-            "explorer": self.explorer and self.explorer.state_dict(),
-            "explores": self.explores,
+            "explorer": self._explorer and self._explorer.state_dict(),
+            "explores": self._explores,
             "learning": self.learning_state(replay),
         }
 
@@ -144,35 +58,100 @@ class Persistent(Family):
 
         Its settings come with it, except any that `configure` has changed here since.
         """
-        ours = self.describe()
-        checks.same(state["description"]["kind"], self.kind, "kind")
-        state = self.upgraded(state)
-        theirs, saved = state["description"], Recipe(**copy.deepcopy(state["recipe"]))
-        for name in (*_SPACES, "network"):
-            checks.same(theirs[name], ours[name], name)
-        self._recipe.require_same(ours["settings"], saved, theirs["settings"])
+        state, stage = self._require_own(state), self._stage
+        theirs, saved = state["description"]["settings"], Recipe(**copy.deepcopy(state["recipe"]))
+        changes, changed_at = self._to_keep(stage or {"settings": {}, "changed": saved.changed})
         changes = {
-            name: getattr(self.resolved, name)
-            for name in self._recipe.newer_than(saved)
-            if not checks.equal(ours["settings"][name], theirs["settings"][name])
+            n: v for n, v in changes.items() if not checks.equal(parts.describe(v), theirs[n])
         }
-        settings = self._saved_settings(theirs["settings"])
-        if checks.equal({**theirs["settings"], "seed": 0}, {**ours["settings"], "seed": 0}):
-            self.resolved = settings  # and whoever holds the table or network keeps it
+        if stage and not theirs["gamma"]:  # stored steps can't follow one that rises from 0
+            changes.pop("gamma", None)
+        settings = self._saved_settings(theirs, saved, changes)
+        if checks.equal({**theirs, "seed": 0}, {**self.resolved.describe(), "seed": 0}):
+            self._set_reserved(resolved=settings)  # and whoever holds the table or network keeps it
         else:
             self._start((self.observation_space, self.action_space), settings, saved)
         self._restore(state)
         if changes:
-            self._change(self.resolved.changed(**changes), changes, self._steps)
+            self._change(changes)
+        if stage:
+            self._recipe.changed = changed_at
 
-    def _saved_settings(self, description: State) -> Settings:
-        """Join a file's settings with what only this agent has."""
-        given = {
-            name: value
-            for name, value in self.not_in_files().items()
-            if name not in description or parts.has_function(description[name])
+    def _require_own(self, state: State) -> State:
+        """Refuse another agent's state, and return it in today's form."""
+        ours = self.describe()
+        checks.same(state["description"]["kind"], self.kind, "kind")
+        state = self.upgraded(state)
+        theirs = state["description"]
+        for name in (*_SPACES, "network"):
+            checks.same(theirs[name], ours[name], name)
+        self._recipe.require_same(ours["settings"], Recipe(**state["recipe"]), theirs["settings"])
+        return state
+
+    def _to_keep(self, stage: State) -> tuple[dict[str, Any], dict[str, int]]:
+        """Return a stage's settings with any newer ones of this agent, and when each changed."""
+        functions = [name for name, value in stage["settings"].items() if parts.has_function(value)]
+        own = {*functions, *self._recipe.newer_than(stage["changed"])}
+        values = {
+            name: self.declaration.value_from(name, value)
+            for name, value in stage["settings"].items()
+            if name not in own
         }
-        return self.declaration.from_description(description, given)
+        changed_at = {name: step for name, step in stage["changed"].items() if name not in own}
+        changed_at |= {name: step for name, step in self._recipe.changed.items() if name in own}
+        return values | {name: getattr(self.resolved, name) for name in own}, changed_at
+
+    def _saved_settings(self, theirs: State, saved: Recipe, changes: dict[str, Any]) -> Settings:
+        """Join a file's settings with what only this agent has."""
+        given = {name: _about_to_change for name in changes if parts.has_function(theirs[name])}
+        for name, value in self.not_in_files().items():
+            is_newer = saved.changed.get(name, 0) > self._recipe.changed.get(name, 0)
+            was_replaced = is_newer and not checks.equal(parts.describe(value), theirs[name])
+            if name not in theirs or (parts.has_function(theirs[name]) and not was_replaced):
+                given.setdefault(name, value)
+        return self.declaration.from_description(theirs, given)
+
+    def describe_stage(self) -> State:
+        """Return what `resume_checkpoint` needs to come back to the present settings."""
+        known, described = self.declaration.keywords(), self.resolved.describe()
+        settings = {name: described[name] for name in known if known[name].changes}
+        return {"steps": self._steps, "settings": settings, "changed": dict(self._recipe.changed)}
+
+    def resume_checkpoint(self, state: State, stage: State | None) -> bool:
+        """Load a checkpoint's state, and return whether that undid an edit of the values.
+
+        `stage` is for a call that the checkpoint is past. The agent then takes the settings with
+        which that call ended, so that the changes which follow come out as they did before.
+        """
+        is_edited = self._has_edited(state)
+        if is_edited and self._steps not in self._repeating:
+            self._require_own(state)
+            return False
+        self._stage = stage
+        try:
+            self.load_state_dict(state)
+        finally:
+            del self._stage
+        if stage is not None:
+            self._repeating = {
+                self._steps: checks.integer("steps", stage.get("steps", self._steps))
+            }
+        return is_edited
+
+    def _has_edited(self, state: State) -> bool:
+        """Whether this is the agent in the state, with values that were set by hand since."""
+        if not self._steps or state.get("steps") != self._steps:
+            return False
+        state, key = self.upgraded(state), self._values_key
+        has_same_past = checks.equal(state["tally"], self.tally.state_dict())
+        ours = self.learning_state(False)[key]
+        return has_same_past and not checks.equal(state["learning"][key], ours)
+
+    def _rebuild(self, settings: Settings) -> None:
+        """Take settings that can't change in place, but leave the state's shape as it is."""
+        state = self.shared_state(replay=True)
+        self._start((self.observation_space, self.action_space), settings, self._recipe)
+        self._restore(state)
 
     def not_in_files(self) -> dict[str, Any]:
         """Return the keywords that a copy needs beside the state, such as a user's functions."""
@@ -185,14 +164,14 @@ class Persistent(Family):
 
     def _restore(self, state: State) -> None:
         self._recipe = Recipe(**copy.deepcopy(state["recipe"]))
-        self._steps = checks.integer("steps", state["steps"], 0)
+        self._steps, self._repeating = checks.integer("steps", state["steps"], 0), {}
         self._episodes = checks.integer("episodes", state["episodes"], 0)
         self._random.setstate((3, tuple(state["random"].tolist()), None))
         self.tally.load_state_dict(state["tally"])
-        self.explorer = state["explorer"] and self._new_explorer(self.resolved)
-        if self.explorer is not None:
-            self.explorer.load_state_dict(state["explorer"])
-        self.trajectory.last_obs = self.reader.saved_obs(state["last_obs"])
+        self._explorer = state["explorer"] and self._new_explorer(self.resolved)
+        if self._explorer is not None:
+            self._explorer.load_state_dict(state["explorer"])
+        self._trajectory.last_obs = self.reader.saved_obs(state["last_obs"])
         self.load_learning_state(state["learning"])
         self.set_exploring(checks.flag("explores", state["explores"]))
 
@@ -203,16 +182,27 @@ class Persistent(Family):
 
     @classmethod
     def from_state(cls, state: State, **keywords: Any) -> Self:
-        """Rebuild a saved agent. Keywords that are no settings go to a subclass's constructor."""
-        state, known = cls.upgraded(state), cls.declaration.keywords()
+        """Rebuild a saved agent. A subclass's constructor gets the keywords that it needs."""
+        state = cls.upgraded(state)
         description = state["description"]
-        given = cls.declaration.stated({n: v for n, v in keywords.items() if n in known})
-        settings = cls.declaration.from_description(description["settings"], given)
-        others = {name: value for name, value in keywords.items() if name not in known}
-        agent = cls.from_preset(settings, *(build_space(description[n]) for n in _SPACES), **others)
-        agent._recipe = Recipe(**state["recipe"])  # noqa: SLF001  # the class's own
-        agent.load_state_dict(state)
+        spaces = (build_space(description[name]) for name in _SPACES)
+        rebuilding = Rebuilding(cls, description["settings"], keywords)
+        agent = cls.from_preset(rebuilding.settings, *spaces, **rebuilding.arguments)
+        agent._load_whole(state)  # noqa: SLF001  # the class's own
         return agent
+
+    def _load_whole(self, state: State) -> None:
+        self._recipe = Recipe(**state["recipe"])
+        try:
+            self.load_state_dict(state)
+        except KeyError as error:
+            plain = self.shared_state(False).keys()
+            if not (self.state_dict().keys() - plain - state.keys()) & set(error.args):
+                raise
+            if state.keys() - plain:
+                cause = f"another class saved it, without the {error} of a {type(self).__name__}"
+                raise ValueError(cause) from None
+            Persistent.load_state_dict(self, state)  # the subclass's own state starts afresh
 
     def __getstate__(self) -> tuple[State, dict[str, Any], dict[str, Any]]:
         # Copying the attributes would cut the ties between arrays and their views.
@@ -228,7 +218,6 @@ class Persistent(Family):
         vars(self).update(added)
 
 
-def _is_same(new: Any, now: Any) -> bool:
-    """Two functions may be described alike, and still differ."""
-    description = parts.describe(new)
-    return not parts.has_function(description) and checks.equal(description, parts.describe(now))
+def _about_to_change(*_: Any) -> float:
+    """Holds the place of a saved function while the rest of the state is loaded."""
+    return 0.0

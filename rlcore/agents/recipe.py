@@ -36,9 +36,9 @@ class Recipe:
             if not any(checks.equal(one, other) for one in ours for other in theirs):
                 checks.same(theirs[0], ours[0], f"settings.{name}")
 
-    def newer_than(self, saved: "Recipe") -> list[str]:
-        """Return the changes that the saved agent has not overtaken."""
-        return [name for name, step in self.changed.items() if step >= saved.changed.get(name, 0)]
+    def newer_than(self, saved: dict[str, int]) -> list[str]:
+        """Return the changes that a saved agent's `changed` has not overtaken."""
+        return [name for name, step in self.changed.items() if step >= saved.get(name, 0)]
 
 
 def infer_recipe(preset: str, settings: State, defaults: dict[str, list[object]]) -> State:

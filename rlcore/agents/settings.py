@@ -104,6 +104,10 @@ class Settings:
         """Return these settings with some others in place."""
         return replace(self, **changes)
 
+    def implied_by(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the defaults that adapt to these changes, as they would in the constructor."""
+        return {}
+
     def in_force(self) -> dict[str, Any]:
         """Return each keyword's value, in a form that the constructor takes."""
         values = {}
@@ -121,15 +125,21 @@ class Settings:
     @classmethod
     def from_description(cls, description: State, given: Mapping[str, Any]) -> Self:
         """Invert `describe`. `given` has what no file holds: the user's functions, and the like."""
-        declarations, values = cls.declarations(), dict(given)
+        values = dict(given)
         for name, value in description.items():
-            if not parts.has_function(value):
-                if name in given:
-                    raise ValueError(f"it has its own {name}; load it, and then call configure")
-                values[name] = parts.build(value, (*SCHEDULES, *declarations[name].parts))
-            elif name not in given:
-                raise ValueError(f"it was saved with your own function; pass it again as {name}=")
+            if name not in given:
+                values[name] = cls.value_from(name, value)
+            elif not parts.has_function(value):
+                cure = "; load it, and then call configure" * cls.declarations()[name].changes
+                raise ValueError(f"it has its own {name}{cure}")
         return cls(**values)
+
+    @classmethod
+    def value_from(cls, name: str, description: Any) -> Any:
+        """Return one setting from its description."""
+        if parts.has_function(description):
+            raise ValueError(f"it was saved with your own function; pass it again as {name}=")
+        return parts.build(description, (*SCHEDULES, *cls.declarations()[name].parts))
 
 
 def takes(
@@ -159,11 +169,21 @@ def document(agent: type, declaration: type[Settings]) -> None:
         lines = textwrap.wrap(text, 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
         agent.__doc__ = "\n".join([inspect.cleandoc(agent.__doc__ or ""), *lines])
         own = getattr(agent, name, None)
-        setattr(agent, name, _read_only(name, own if isinstance(own, property) else None))
+        setattr(agent, name, _read_only(name, declared, own if isinstance(own, property) else None))
 
 
-def _read_only(name: str, own: property | None) -> property:
+def refusal(name: str, declared: Declared) -> str:
+    """Say what to do in place of assigning a setting."""
+    if declared.changes:
+        return f"{name} is a setting, and can't be assigned; call agent.configure({name}=...)"
+    return f"{name} is a setting that not even configure can change; give it to the constructor"
+
+
+def _read_only(name: str, declared: Declared, own: property | None) -> property:
+    def read(agent: Any) -> Any:
+        return vars(agent)[name] if name in vars(agent) else agent.settings[name]  # a subclass's
+
     def refuse(agent: Any, value: Any) -> None:
-        raise AttributeError(f"{name} can't be assigned; call agent.configure({name}=...)")
+        raise AttributeError(refusal(name, declared))
 
-    return own.setter(refuse) if own else property(lambda agent: agent.settings[name], refuse)
+    return own.setter(refuse) if own else property(read, refuse)

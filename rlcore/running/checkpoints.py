@@ -17,6 +17,7 @@ from rlcore.running.envs.identity import check_identity, identify
 from rlcore.running.envs.statistics import Statistics
 from rlcore.running.history import History
 from rlcore.running.single_run import SingleRun
+from rlcore.running.stages import Stages
 from rlcore.running.vector_run import VectorRun
 from rlcore.spaces import describe_space
 from rlcore.support import checks
@@ -61,6 +62,7 @@ class Checkpoint:
         self._built_in = type(agent).state_dict is BuiltInAgent.state_dict
         self._agent_seed = agent.settings["seed"] if isinstance(agent, BuiltInAgent) else None
         self._limits = limits
+        self._stages = Stages(agent, history, limits) if isinstance(agent, BuiltInAgent) else None
         observations, actions = spaces_of(env)
         self._setup = {
             "agent": agent.describe()["kind"] if self._built_in else type(agent).__name__,  # type: ignore[attr-defined]
@@ -118,7 +120,10 @@ class Checkpoint:
         self._statistics.check_state(contents.get("statistics", {}))
         if len(run["callbacks"]) != len(self._callbacks):
             raise ValueError("it lacks the states of its callbacks")
-        agent.load_state_dict(state)
+        if self._stages:
+            self._stages.restore(state, run)
+        else:
+            agent.load_state_dict(state)
         set_age(agent, saved_age)
         for callback, own in zip(self._callbacks, run["callbacks"], strict=True):
             callback.load_state_dict(own)
@@ -150,6 +155,7 @@ class Checkpoint:
             "agent_seed": self._agent_seed,
             "agent_steps": age(self._agent),
             "limits": self._limits,
+            "stages": self._stages.state_list() if self._stages else [],
             "history": self._history.state_dict(),
             "experience": self._run.experience.state_dict(),
             "callbacks": [callback.state_dict() for callback in self._callbacks],

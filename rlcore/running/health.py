@@ -82,7 +82,7 @@ class Health:
         if table is None:
             table = BuiltInAgent.q_values(agent, self._experience.first_obs)
         known = table if table.size <= _LARGEST_SCAN else [-np.inf, np.inf]
-        recent = np.nan_to_num(agent.diagnostics()["mean_value"])
+        recent = np.nan_to_num(agent.tally.recent()["mean_value"])
         self._start_values = [np.min(known, initial=recent), np.max(known, initial=recent)]
 
     def warn(self, agent_steps: int) -> None:
@@ -132,7 +132,7 @@ class Health:
             return None
         low, high = seen.lowest / (1 - gamma), seen.highest / (1 - gamma)
         floor, ceiling = min(low, self._start_values[0]), max(high, self._start_values[1])
-        value = self._agent.diagnostics()["mean_value"]
+        value = self._agent.tally.recent()["mean_value"]
         slack = ceiling - floor  # a sound network overshoots now and then
         if np.isnan(value) or floor - slack <= value <= ceiling + slack:
             return None

@@ -17,7 +17,10 @@ from rlcore.agents.deep import format_1
 from rlcore.agents.deep.backends import choose_backend, make_learner
 from rlcore.agents.deep.experience import Experience
 from rlcore.agents.deep.guard import Guard, in_force
+from rlcore.agents.deep.handover import settings_to_take_over
+from rlcore.agents.deep.learner import Learner
 from rlcore.agents.deep.presets import resolve
+from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
 from rlcore.agents.settings import document, takes
 from rlcore.protocol import Array, State
@@ -44,8 +47,12 @@ class DQN(BuiltInAgent):
         action_space: The same, with bounds on each `Box`.
     """
 
-    kind, declaration = "DQN", Settings
+    kind, declaration, _values_key = "DQN", Settings, "learner"
     resolved: Settings
+    experience: Experience
+    scaling: Scaling
+    learner: Learner
+    guard: Guard | None
     from_format_1 = staticmethod(format_1.upgrade)
 
     @takes(Settings)
@@ -78,20 +85,20 @@ class DQN(BuiltInAgent):
         parts["noisy"] = keywords.get("network") is None
         return cls(observation_space, action_space, **parts | keywords)
 
-    def build(self) -> None:
+    def _build(self) -> None:
         settings, reader = self.resolved, self.reader
         coder, levels = reader.observations, reader.actions.levels
         self._backend = choose_backend(settings, coder, levels)
         generator = np.random.default_rng(settings.seed)
-        self.experience = Experience(settings, reader, generator)
-        self.scaling = self.experience.scaling
-        self.learner = make_learner(self._backend, settings, coder, levels, self.scaling, generator)
-        self.guard: Guard | None = None
+        experience = Experience(settings, reader, generator)
+        scaling = experience.scaling
+        learner = make_learner(self._backend, settings, coder, levels, scaling, generator)
+        self._set_reserved(experience=experience, scaling=scaling, learner=learner, guard=None)
         self._last_values = _NOTHING_SEEN
         self._lock = RLock()
         """Lets other threads ask questions while one trains."""
 
-    def adopt(self, settings: Settings) -> None:
+    def _adopt(self, settings: Settings) -> None:
         with self._lock:
             if settings.gamma != self.resolved.gamma:
                 self.experience.ring.check_rediscount(self.resolved.gamma)
@@ -102,9 +109,10 @@ class DQN(BuiltInAgent):
     def set_guard(self, guard: Guard | None) -> None:
         # Also to be called after a change in the guard.
         with self._lock:
-            had_guard, self.guard, self._last_values = bool(self.guard), guard, _NOTHING_SEEN
+            had_guard, self._last_values = bool(self.guard), _NOTHING_SEEN
+            self._set_reserved(guard=guard)
             if guard is not None or had_guard:
-                self.adopt(self.resolved)
+                self._adopt(self.resolved)
 
     def _load_guard(self, state: State | None) -> None:
         guard = None
@@ -162,7 +170,7 @@ class DQN(BuiltInAgent):
     def new_trajectory(self, copies: int = 1) -> Trajectory:
         return Trajectory(no_latest_steps(copies))
 
-    def learn(self, trajectory: Trajectory, transition: Transition) -> None:
+    def _learn(self, trajectory: Trajectory, transition: Transition) -> None:
         obs, action, _, _, _, ended, mask, _ = transition
         with self._lock:
             joins = True
@@ -175,7 +183,7 @@ class DQN(BuiltInAgent):
             self.experience.add(trajectory.pending, transition, joins)
             self._advance(ended, self.experience.ring.added)
 
-    def learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
+    def _learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
         with self._lock:
             first, joins = self.experience.ring.added + 1, np.ones(len(steps.action), bool)
             if self.resolved.cut_returns:
@@ -207,9 +215,9 @@ class DQN(BuiltInAgent):
         self._steps += 1
         self._episodes += ended
         if stored >= settings.learning_starts and self._steps % settings.train_every == 0:
-            if self.guard is None and not self.explores:
+            if self.guard is None and not self._explores:
                 self.set_guard(Guard(settings, self.reader, self.experience))
-            elif self.guard and self.explores and self.guard.is_outgrown(settings.train_every):
+            elif self.guard and self._explores and self.guard.is_outgrown(settings.train_every):
                 self.set_guard(None)
             self._update(self._steps, 1.0)
         if settings.target_every and self._steps % settings.target_every == 0:
@@ -268,17 +276,16 @@ class DQN(BuiltInAgent):
         return rules.narrow_gaps(preferences, factor) if factor else preferences
 
     def take_values(self, source: Self) -> None:
-        theirs, ours = source.describe(), self.describe()
-        for name in _DECIDE_VALUES:
-            if not checks.equal(theirs["settings"][name], ours["settings"][name]):
-                values = [getattr(agent.resolved, name) for agent in (source, self)]
-                raise ValueError("source has {}={}, but this agent has {}".format(name, *values))
-        if theirs["network"] != ours["network"]:
+        presets = source._recipe.preset, self._recipe.preset
+        units = settings_to_take_over(source.resolved, self.resolved, presets)
+        if source.describe_network() != self.describe_network():
             raise ValueError("source's network has other layers than this agent's")
+        if units:
+            self._rebuild(self.resolved.changed(**units))
         with self._lock:
             self.learner.load_state_dict(source.learner.state_dict())
             self.experience.take_scaling(source.experience.state_dict(with_rows=False))
-            self._load_guard(source.guard and source.guard.state_dict(with_rows=False))
+            self._load_guard(source.guard.state_dict(with_rows=False) if source.guard else None)
 
     def describe_network(self) -> State | None:
         if self.resolved.network is None:
@@ -292,7 +299,7 @@ class DQN(BuiltInAgent):
             "backend": self._backend,
             "learner": self.learner.state_dict(),
             "guard": self.guard and self.guard.state_dict(with_rows=replay),
-            "latest": (self.trajectory if replay else self.new_trajectory()).pending,
+            "latest": (self._trajectory if replay else self.new_trajectory()).pending,
             **self.experience.state_dict(with_rows=replay),
         }
 
@@ -300,12 +307,8 @@ class DQN(BuiltInAgent):
         with self._lock:
             self.experience.load_state_dict(state)
             self.learner.load_state_dict(state["learner"])
-            self.trajectory.pending[...] = checks.finite_array("latest", state["latest"], (1,))
+            self._trajectory.pending[...] = checks.finite_array("latest", state["latest"], (1,))
             self._load_guard(state["guard"])
 
 
-_DECIDE_VALUES = (
-    *("hidden", "levels", "factored", "dueling", "distribution", "noisy", "convolutions"),
-    *("layer_norm", "standardise", "reward_size", "advantage", "average_rate"),
-)
 document(DQN, Settings)

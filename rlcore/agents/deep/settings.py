@@ -1,6 +1,6 @@
 """Everything that decides how a DQN learns. The values here are the default preset's."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -213,9 +213,11 @@ class Settings(settings.Settings):
             if (size := getattr(self, name)) > self.buffer_size:
                 raise ValueError(f"{name}={size} is larger than buffer_size={self.buffer_size}")
 
+    def implied_by(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        is_default = self.curiosity in (SMALL_WORLDS, SMALL_CONTINUOUS_WORLDS)
+        return {"curiosity": None} if is_default and "epsilon" in changes else {}
+
     def changed(self, **changes: Any) -> Self:
-        if "epsilon" in changes and self.curiosity in (SMALL_WORLDS, SMALL_CONTINUOUS_WORLDS):
-            changes = {"curiosity": None, **changes}  # as in the constructor
         return super().changed(**with_one_target(changes))
 
     @property

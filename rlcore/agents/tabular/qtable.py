@@ -36,9 +36,9 @@ class QTable(BuiltInAgent):
         action_space: Any nesting of those, and of a bounded `Box` with few dimensions.
     """
 
-    __slots__ = ("_acting", "_observing", "_plain_states", "_quick_states", "_width", "trajectory")
+    __slots__ = ("_acting", "_observing", "_plain_states", "_quick_states", "_trajectory", "_width")
 
-    kind, declaration = "QTable", TableSettings
+    kind, declaration, _values_key = "QTable", TableSettings, "table"
     resolved: TableSettings
     from_format_1 = staticmethod(format_1.upgrade)
 
@@ -48,16 +48,16 @@ class QTable(BuiltInAgent):
     ) -> None:
         self._construct((observation_space, action_space), keywords, resolve)
 
-    def build(self) -> None:
+    def _build(self) -> None:
         self._rows, self._width = TableRows(self.reader, self.discretizer), self.reader.actions.n
         learner = Learner(self.resolved, self._rows, self._width, self._random.random)
         if hasattr(self, "_learner"):  # a loaded state has brought other settings
             learner.take_streams(self._learner)
         self._learner: Learner = learner
-        self.tally = learner.tally
+        self._set_reserved(tally=learner.tally)
         self._open_shortcut(self.resolved)
 
-    def adopt(self, settings: TableSettings) -> None:
+    def _adopt(self, settings: TableSettings) -> None:
         self._learner.adopt(settings)
         self._open_shortcut(settings)
 
@@ -70,11 +70,11 @@ class QTable(BuiltInAgent):
             self._acting = random, learner.control, kernel("sole_best"), pin
             self._observing = learner.advance, pin
             self._plain_states = self._rows.count
-        self._quick_states = self._plain_states * self.explores  # `act` must notice the first time
-        learner.control.guarded = not self.explores
+        self._quick_states = self._plain_states * self._explores  # `act` must notice the first time
+        learner.control.guarded = not self._explores
 
     def set_exploring(self, explores: bool) -> None:
-        self.explores = explores
+        self._explores = explores
         self._open_shortcut(self.resolved)
 
     def note_log(self, steps: int, episodes: int) -> None:
@@ -172,7 +172,7 @@ class QTable(BuiltInAgent):
             and self._plain_states
         ):
             advance, pin = self._observing
-            trajectory, ended = self.trajectory, terminated or truncated
+            trajectory, ended = self._trajectory, terminated or truncated
             try:  # the kernel checks the numbers
                 status = advance(
                     pin.address,
@@ -201,22 +201,22 @@ class QTable(BuiltInAgent):
             plain = [_FROM_NUMPY[type(v)](v) if type(v) in _FROM_NUMPY else v for v in step]
             QTable.observe(self, *plain, mask=mask, next_mask=next_mask)
             return
-        last_obs = self.trajectory.last_obs
+        last_obs = self._trajectory.last_obs
         try:
             super().observe(*step, mask=mask, next_mask=next_mask)
         except Exception:  # as from a user's function, after the transition was read
-            self.trajectory.last_obs = last_obs
+            self._trajectory.last_obs = last_obs
             raise
 
     def _is_plain(self, mask: Any) -> bool:
         """Whether a kernel can read a mask as it is."""
         return type(mask) is ndarray and mask.dtype in _BYTES and mask.shape == (self._width,)
 
-    def learn(self, trajectory: Trajectory, transition: Transition) -> None:
+    def _learn(self, trajectory: Trajectory, transition: Transition) -> None:
         find = self._rows.find
         self._take(trajectory.pending[0], find(transition[0]), find(transition[4]), transition)
 
-    def learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
+    def _learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
         numbers = (steps.action.tolist(), steps.reward.tolist(), steps.discount.tolist())
         masks = ([None] * len(steps.obs) if m is None else m for m in (steps.mask, steps.next_mask))
         ended = steps.ended.tolist()
@@ -253,10 +253,10 @@ class QTable(BuiltInAgent):
         return self._learner.action_values(self._rows.find_all(rows))
 
     def learning_state(self, replay: bool) -> State:
-        return self._learner.state_dict(self.trajectory.pending[0])
+        return self._learner.state_dict(self._trajectory.pending[0])
 
     def load_learning_state(self, state: State) -> None:
-        self.trajectory.pending = [self._learner.load_state_dict(state)]
+        self._trajectory.pending = [self._learner.load_state_dict(state)]
         self._learner.set_age(self._steps, self._episodes)
 
 

@@ -125,7 +125,7 @@ class Policy(nn.Module):
         learner, actions = agent.learner, agent.reader.actions
         self._coder, self._factored = agent.reader.observations, actions.factored
         self.values = _Values(learner, agent.scaling, self._coder, agent.is_averaged)
-        self.guarded = agent.guard and _Guarded(agent.guard, self._coder)
+        self.guarded = _Guarded(agent.guard, self._coder) if agent.guard else None
         self.actions = _Actions(actions)
         self.present = nn.Buffer(torch.from_numpy(actions.present).int())
         self._advantage = agent.advantage * bool(learner.updates)
