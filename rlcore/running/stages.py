@@ -29,7 +29,7 @@ class Stages:
             if history.has_reached(*self._limits):
                 stage = next((s["agent"] for s in stages if _is_over(s, self._limits)), {})
             elif stages and _is_over(stages[-1], run["limits"]):
-                self._previous = stages[-1]
+                self._previous = {**stages[-1], "agent": dict(stages[-1]["agent"])}  # or damaged
         if self._agent.resume_checkpoint(state, stage):
             _log.warning("rlcore: the run is past this change of values, so it is not made again")
 
