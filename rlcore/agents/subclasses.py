@@ -29,7 +29,7 @@ def protect(cls: Any) -> None:
 
 def _assign(agent: Any, name: str, value: Any) -> None:
     if name[:1] != "_":
-        cls = type(agent)
+        cls: Any = type(agent)
         family = _family_of(cls)
         if name in _reserved(family):
             raise AttributeError(f"{cls.__name__} assigns {name}, {_advice(family)}")
