@@ -9,6 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import rlcore
@@ -31,7 +32,10 @@ def example(tmp_path, monkeypatch, capsys):
         runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
         return capsys.readouterr().out
 
-    return run
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # beside other tests, torch's threads only wait for each other
+    yield run
+    torch.set_num_threads(threads)
 
 
 def test_frozen_lake_succeeds(example):
@@ -112,7 +116,7 @@ def test_minatar(example):
 
 
 def test_atari(example):
-    options = "--game Freeway --steps 1010 --buffer_size 2000 --test_episodes 1 --output out"
+    options = "--steps 1010 --buffer_size 2000 --test_episodes 1 --output out"
     assert "over 1 episodes" in example(f"atari.py {options}")
     assert Path("out/checkpoint.safetensors").stat().st_size < 45e6  # 34 MB are weights
     assert Path("out/play.mp4").exists()

@@ -12,11 +12,9 @@ def meanings(name, objects):
     """Yield the full names that a short one may stand for, the likeliest first."""
     if name.startswith("agent."):
         yield from (name.replace("agent", f"rlcore.{kind}", 1) for kind in ("DQN", "QTable"))
-    # A bare word such as `network` or `priority` is more often a keyword than a member.
+    # A bare word such as `network` is more often a keyword than a property.
     if (method := objects.get(f"rlcore.DQN.{name}")) and method.objtype == "method":
         yield f"rlcore.DQN.{name}"
-    if "_" in name:
-        yield f"rlcore.rules.{name}"
     if name != "plot":  # which is the extra
         yield from (f"rlcore.{name}", f"rlcore.callbacks.{name}")
 
