@@ -1,14 +1,19 @@
-"""Leaves out of the reference's types what says nothing: `Any`, alone or as a parameter."""
+"""Keeps the reference's types short: no lone `Any`, and NumPy's aliases not spelled out."""
 
 import re
 
+from numpy.typing import ArrayLike
 from sphinx import addnodes
+from sphinx.util.typing import stringify_annotation
 
 GENERICS = ("ndarray", "Space", "Env", "VectorEnv")
+ARRAY_LIKE = stringify_annotation(ArrayLike, "smart")
 
 
-def drop_any(app, what, name, obj, options, signature, returns):
-    signature = signature and re.sub(r": ~typing\.Any(?=[,)]| =)", "", signature)
+def shorten_signature(app, what, name, obj, options, signature, returns):
+    if signature:
+        signature = re.sub(r": ~typing\.Any(?=[,)]| =)", "", signature)
+        signature = signature.replace(ARRAY_LIKE, "ArrayLike")
     return signature, None if returns == "~typing.Any" else returns
 
 
@@ -24,5 +29,5 @@ def drop_parameters(app, doctree):
 
 
 def setup(app):
-    app.connect("autodoc-process-signature", drop_any)
+    app.connect("autodoc-process-signature", shorten_signature)
     app.connect("doctree-read", drop_parameters)
