@@ -67,7 +67,7 @@ class TileCoder:
 
     @property
     def active(self) -> int:
-        """The number of tiles that an observation is in: one for each tiling of each group."""
+        """The number of tiles that an observation is in, one for each tiling of each group."""
         return int(self._firsts.size)
 
     def __call__(self, obs: ArrayLike) -> Array:

@@ -26,7 +26,7 @@ class Run:
     env: str
     seed: int
     marks: list[dict[str, float]] = field(default_factory=list)
-    """For each scoring: the `score`, and the `steps`, `episodes` and CPU `seconds` of training.
+    """Each scoring's `score`, and the `steps`, `episodes` and CPU `seconds` of training.
     After an `Evaluation`, also its `cut`."""
     history: History = field(default_factory=History)
     """The training episodes."""
