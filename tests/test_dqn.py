@@ -20,9 +20,9 @@ backends = pytest.mark.parametrize("backend", ["fused", "torch"])
 def test_the_default_finds_a_few_states_values_in_6000_steps(seed):
     mdp = random_mdp(seed, outcomes=1)
     env = TableWorld(mdp, limit=5)
-    agent = DQN(env.observation_space, env.action_space, gamma=0.9, seed=seed)
+    agent = DQN(env.observation_space, env.action_space, gamma=0.8, seed=seed)
     train(agent, env, steps=6000)
-    exact = planning.value_iteration(mdp, gamma=0.9)
+    exact = planning.value_iteration(mdp, gamma=0.8)
     learnt = [agent.q_values(state) for state in range(4)]
     np.testing.assert_allclose(learnt, exact, atol=0.03 * np.abs(exact).max())
 

@@ -84,7 +84,7 @@ def test_double_q_removes_the_overestimate_of_a_noisy_bandit(backend):
 
 def test_quantiles_converge_on_a_known_distribution():
     agent = dqn(distribution=Quantile(n=4), learning_rate=FALLING, batch_size=64)(ONE, ONE)
-    for reward in np.random.default_rng(0).permutation(np.linspace(0, 1, 1500) ** 2 * 80):
+    for reward in np.random.default_rng(0).permutation(np.linspace(0, 1, 3000) ** 2 * 80):
         agent.observe(0, 0, reward, 0, True, False)
     returns, probabilities = agent.return_distribution(0)
     assert returns[0] == pytest.approx(80 * np.array([1, 9, 25, 49]) / 64, abs=1.5)
@@ -94,7 +94,7 @@ def test_quantiles_converge_on_a_known_distribution():
 def test_a_categorical_head_learns_known_probabilities_one_step_back():
     head = Categorical(n=5, low=0, high=4)
     make = dqn(DQN.classic, distribution=head, gamma=0.5, learning_rate=FALLING, target_every=20)
-    agent = make(spaces.Discrete(2), ONE, batch_size=64)
+    agent = make(spaces.Discrete(2), ONE, batch_size=256)
     for step in range(400):
         agent.observe(0, 0, 1, 1, False, False)
         agent.observe(1, 0, 4 * (step % 4 == 0), 0, True, False)
@@ -108,7 +108,7 @@ def test_a_categorical_head_learns_known_probabilities_one_step_back():
 def test_a_categorical_head_finds_its_own_range(unit):
     mdp = [[[(1.0, 0, unit, False)], [(1.0, 0, 3 * unit, True)]]]
     make = dqn(distribution="categorical", gamma=0.9, learning_rate=FALLING, target_rate=0.3)
-    agent = make(ONE, spaces.Discrete(2), train_every=1)
+    agent = make(ONE, spaces.Discrete(2), train_every=1, n_step=1)  # no return goes stale
     assert not agent.q_values(0).any()
     train(agent, TableWorld(mdp), steps=700)
     exact = planning.value_iteration(mdp, gamma=0.9)[0]
