@@ -10,6 +10,7 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
+from worlds import TAXI
 
 import rlcore
 from rlcore import Dataset
@@ -160,7 +161,7 @@ def test_a_long_frame_takes_at_most_three_times_its_bytes():
 
 @pytest.mark.parametrize("make", [gym.make, lambda name: gym.make_vec(name, 3)])
 def test_collecting_keeps_to_masks_repeats_and_teaches_nothing(make):
-    env, single = make("Taxi-v4"), gym.make("Taxi-v4")
+    env, single = make(TAXI), gym.make(TAXI)
     agent = rlcore.QTable(single.observation_space, single.action_space)
     log, again = (Dataset.collect(agent, env, steps=900, epsilon=0.7, seed=0) for _ in range(2))
     assert (len(log), agent.steps, rows(log)) == (900, 0, rows(again))

@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from worlds import TableWorld, random_mdp, train
+from worlds import TAXI, TableWorld, random_mdp, train
 
 from rlcore import Discretizer, InverseSchedule, QTable, TileCoder, planning, rules
 
@@ -214,7 +214,7 @@ def test_the_default_finds_the_short_path_along_the_cliff():
 
 @pytest.mark.parametrize(("rule", "n_step"), [("expected_sarsa", 1), ("sarsa", 20)])
 def test_the_defaults_of_the_on_policy_rules_drive_the_taxi(rule, n_step):
-    env = gym.make("Taxi-v4")
+    env = gym.make(TAXI)
     agent = QTable(env.observation_space, env.action_space, rule=rule, n_step=n_step, seed=SEED)
     train(agent, env, episodes=3000, seed=SEED)
     taxi = env.unwrapped

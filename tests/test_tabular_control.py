@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from worlds import AGENTS, TableWorld, Walk, random_mdp, same_state, train
+from worlds import AGENTS, TAXI, TableWorld, Walk, random_mdp, same_state, train
 
 import rlcore
 from rlcore import Discretizer, QTable, TileCoder, planning, rules
@@ -224,7 +224,7 @@ def test_the_shortcut_for_plain_numbers_refuses_what_the_long_way_does(change):
 
 
 def test_the_shortcut_acts_and_learns_as_the_long_way_does():
-    env = gym.make("Taxi-v4")
+    env = gym.make(TAXI)
     agents = [QTable(env.observation_space, env.action_space, n_step=3, seed=0) for _ in "ab"]
     for agent, wrapped in zip(agents, (int, np.int32), strict=True):
         agent.configure(epsilon=0.3)

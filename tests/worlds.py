@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 import rlcore
 
+TAXI = "Taxi-v4" if "Taxi-v4" in gym.registry else "Taxi-v3"  # in the oldest Gymnasium
+
 
 def dqn(make=rlcore.DQN, **fixed):
     def build(observation_space, action_space, **keywords):

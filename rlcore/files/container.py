@@ -60,5 +60,6 @@ def restoring(path: FilePath) -> Iterator[None]:
         yield
     except (ValueError, TypeError, OverflowError) as error:
         raise ValueError(f"can't restore from {os.fspath(path)}: {error}") from error
-    except (LookupError, AttributeError, RecursionError) as error:
+    # An older Gymnasium's spaces check their arguments with assert.
+    except (LookupError, AttributeError, RecursionError, AssertionError) as error:
         raise ValueError(f"{os.fspath(path)} is damaged ({error!r})") from error
