@@ -132,7 +132,9 @@ def true_return(agent: Any, name: str) -> float:
     env = LOGS[name][0]()
     if isinstance(env, Process):
         return exact(agent, env, gamma=GAMMA)
-    log = rlcore.Dataset.collect(agent, env, episodes=100, seed=1000)
+    endless = gym.make(env.spec.id, max_episode_steps=1000)  # an estimate goes past a time limit
+    count = 5000 if isinstance(env.observation_space, gym.spaces.Discrete) else 300
+    log = rlcore.Dataset.collect(agent, endless, episodes=count, seed=1000)
     episodes = np.split(log.reward, log.lengths.cumsum()[:-1])
     return float(np.mean([rewards @ GAMMA ** np.arange(len(rewards)) for rewards in episodes]))
 

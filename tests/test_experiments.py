@@ -428,6 +428,18 @@ def test_intervals_and_chances_agree_with_theory():
     assert chance.value == pytest.approx(stats.mannwhitneyu(first[:20], second[:30])[0] / 600)
 
 
+@pytest.mark.parametrize("statistic", [statistics.mean, statistics.interquartile_mean])
+def test_an_interval_from_five_runs_is_as_wide_as_students(statistic):
+    samples = np.random.default_rng(0).normal(size=(20, 5))
+    widths = [np.ptp(statistic([sample])[1:]) / stats.sem(sample) for sample in samples]
+    assert 1.9 * stats.t.ppf(0.975, 4) < np.mean(widths) < 2.6 * stats.t.ppf(0.975, 4)
+
+
+def test_five_wins_out_of_five_are_no_certainty():
+    chance = statistics.probability_of_improvement([np.arange(5) + 10], [np.arange(5)])
+    assert chance == pytest.approx((1, 0.566, 1), abs=0.001)
+
+
 def test_results_become_records_and_a_figure():
     def score(agent, env, seed):
         return {"score": seed % 10, "steps": len(agent.log)}

@@ -192,3 +192,18 @@ def test_a_policy_outside_the_log_gets_no_number():
     assert (result.reliable, result.coverage, result.interval) == (False, 0, (-math.inf, math.inf))
     assert math.isnan(result.mean)
     assert "can't tell" in repr(result)
+
+
+def test_distant_actions_of_a_box_do_not_pass_for_the_policys_own():
+    box, nowhere = spaces.Box(-1, 1, (1,)), np.zeros(4000, int)
+
+    def estimate(actions):
+        steps = {"obs": nowhere, "action": actions, "reward": -10 * (actions[:, 0] - 0.3) ** 2}
+        ends = {"next_obs": nowhere, "terminated": nowhere + 1, "truncated": nowhere}
+        return evaluate_offline(agent, Dataset(SPACES[0], box, **steps, **ends), seed=0)
+
+    agent = QTable(SPACES[0], box, levels=3)
+    agent.table[0] = [0, 0, 1]
+    uniform = np.random.default_rng(0).uniform(-1, 1, (4000, 1))
+    assert estimate(uniform).mean == pytest.approx(-4.9, rel=0.1)  # its level's share has -2.2
+    assert not estimate(0.7 * uniform).reliable

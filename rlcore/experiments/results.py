@@ -50,8 +50,8 @@ class Run:
 class Results:
     """The runs of an experiment. Prints as a table.
 
-    Statistics are over the final scores of the runs that did not fail, with 95% intervals from a
-    stratified percentile bootstrap. Without `env`, they pool all environments, whose scores should
+    Statistics are over the final scores of the runs that did not fail, with 95% intervals. Without
+    `env`, they pool all environments, whose scores should
     then be `normalised`.
     """
 

@@ -39,20 +39,26 @@ def interquartile_mean(tasks: Sequence[Array]) -> Estimate:
 
 def probability_of_improvement(first: Sequence[Array], second: Sequence[Array]) -> Estimate:
     """The chance that a run of the first beats one of the second, with a tie counted as half."""
+    from scipy.stats import binomtest
 
-    def chance(*parts: Array) -> Any:
-        pairs = zip(parts[: len(first)], parts[len(first) :], strict=True)
-        signs = [np.sign(a[..., :, None] - b[..., None, :]).mean((-2, -1)) for a, b in pairs]
-        return (np.mean(signs, axis=0) + 1) / 2
-
-    return _estimate([*first, *second], chance)
+    pairs = list(zip(first, second, strict=True))
+    chance = float(np.mean([(np.sign(a[:, None] - b).mean() + 1) / 2 for a, b in pairs]))
+    if (fewest := min(map(len, (*first, *second)))) < 2:
+        return Estimate(chance, -math.inf, math.inf)
+    # It varies at most as a share of so many tosses does. A bootstrap is certain after five wins.
+    tosses = fewest * len(pairs)
+    low, high = (
+        binomtest(whole(chance * tosses), tosses).proportion_ci(method="wilson")[end]
+        for end, whole in enumerate((math.floor, math.ceil))
+    )
+    return Estimate(chance, float(low), float(high))
 
 
 def _estimate(samples: Sequence[Array], statistic: Callable[..., Any]) -> Estimate:
-    from scipy.stats import bootstrap  # here, so that workers start without it
+    from scipy.stats import bootstrap, norm, t  # here, so that workers start without it
 
     value = float(statistic(*samples))
-    if min(map(len, samples)) < 2:
+    if (fewest := min(map(len, samples))) < 2:
         return Estimate(value, -math.inf, math.inf)
     low, high = bootstrap(
         samples,
@@ -62,4 +68,6 @@ def _estimate(samples: Sequence[Array], statistic: Callable[..., Any]) -> Estima
         method="percentile",
         rng=np.random.default_rng(0),
     ).confidence_interval
-    return Estimate(value, float(low), float(high))
+    # Resampling a few runs is too sure of their spread, by the factor that Student found.
+    stretch = t.ppf(0.975, fewest - 1) / norm.ppf(0.975) * math.sqrt(fewest / (fewest - 1))
+    return Estimate(value, *(float(value + stretch * (end - value)) for end in (low, high)))

@@ -117,7 +117,7 @@ class Cells:
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             self.refuse_missing(np.isnan(values).any(1), locate)
             refuse(np.isinf(values).any(1), values.squeeze(), locate, "but must be finite")
-        return values
+        return np.asarray(values)
 
     def present(self, name: Any, keyword: str) -> Array:
         """Return the `numbers` of a column's cells that are not empty."""
@@ -151,7 +151,7 @@ class Cells:
         else:
             places = pd.factorize(series)[0]
         self.refuse_missing(places < 0, self.locator(name, slice(None)))
-        return places.astype(np.min_scalar_type(len(places)))
+        return np.asarray(places, np.min_scalar_type(len(places)))
 
     def times(self, name: Any) -> Array:
         """Return what sorts the rows by a column of numbers, times or ISO dates."""
@@ -167,4 +167,4 @@ class Cells:
         if series.dtype.kind not in "mM":
             return self.numbers(name, "order")[:, 0]
         self.refuse_missing(series.isna().to_numpy(), locate)
-        return series.astype("int64").to_numpy()
+        return np.asarray(series.astype("int64"))

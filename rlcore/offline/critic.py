@@ -14,10 +14,13 @@ from rlcore.offline.dataset import Dataset
 from rlcore.protocol import Array
 from rlcore.replay.ring import no_latest_steps
 from rlcore.running.environment import check_spaces
+from rlcore.spaces.transitions import Reader
 
 _UPDATES = 6000
 _LENIENCE = 1.0  # in the logarithm of a chance: a fitted policy goes right up to the limit
 _DIMENSIONS = 16
+_FINE_LEVELS = 33
+"""Of a `Box` action. Among an agent's own few, distant actions would pass for its choice."""
 
 
 class Critic:
@@ -27,16 +30,22 @@ class Critic:
     """
 
     def __init__(self, agent: Any, dataset: Dataset, gamma: float, seed: int | None) -> None:
-        spaces, keywords = (dataset.observation_space, dataset.action_space), {}
+        spaces = dataset.observation_space, dataset.action_space
+        levels, factored = None, False
         if isinstance(agent, BuiltInAgent):
             check_spaces(agent, *spaces, "dataset")
-            keywords = {"levels": agent.resolved.levels, "factored": agent.resolved.factored}
+            levels, factored = agent.resolved.levels, agent.resolved.factored
+        reader = Reader(*spaces, gamma, levels, factored)
+        keywords: dict[str, Any] = {"factored": factored} if isinstance(agent, BuiltInAgent) else {}
+        if levels := reader.actions.box_levels:
+            keywords = {"levels": np.maximum(levels, _FINE_LEVELS)}
         usual = DQN(*spaces, gamma=gamma, seed=seed, buffer_size=max(len(dataset), 128), **keywords)
         self._network = network = DQN.from_preset(
             usual.resolved.changed(advantage=0.0, cut_returns=True), *spaces
         )
         self._dataset, self._reader, self.lengths = dataset, network.reader, dataset.lengths
-        self.steps = steps = dataset.encoded(network.reader, slice(None))
+        taken = network.reader.actions.read(dataset.column("action"), "action", (len(dataset),))
+        self.steps = steps = dataset.encoded(reader, slice(None))._replace(action=taken)
         self.starts, count = self.lengths.cumsum() - self.lengths, len(dataset)
         self.states = np.concatenate([steps.next_obs, steps.obs[self.starts]])
         self.taken, live = steps.action.reshape(count, -1), np.flatnonzero(steps.discount)
@@ -66,6 +75,7 @@ class Critic:
             for span in chunks(len(rows), observations.shape[1] + actions.n):
                 own = observations[rows[span]].astype(agent.reader.observations.dtype)
                 found = agent.act_batch(own, None if masks is None else masks[rows[span]], True)
+                found = actions.indices(agent.reader.actions.actions(found), len(own))
                 chosen[span] = found.reshape(len(own), -1)
             return chosen
         masks, space = dataset.column(mask_name, rows), batch_space(dataset.observation_space, 1)
@@ -94,7 +104,7 @@ class Critic:
     def points(self, rows: Array) -> tuple[Array, Array]:
         """Return a few coordinates in which like states are close, and the categorical columns."""
         is_category = self._reader.observations.one_hot_counts() > 0
-        width = np.count_nonzero(~is_category)
+        width = int(np.count_nonzero(~is_category))
         mixing = np.random.default_rng(0).normal(size=(width, _DIMENSIONS))
         points = np.zeros((len(rows), min(width, _DIMENSIONS) + 1))
         for span in chunks(len(rows), rows.shape[1]):

@@ -207,9 +207,10 @@ class Dataset:
     def fingerprint(self) -> int:
         sums: list[int] = []
         nested(
-            lambda array: sums.append(zlib.crc32(np.ascontiguousarray(array))), (*self._columns,)
+            lambda array: sums.append(zlib.crc32(np.ascontiguousarray(array).data)),
+            (*self._columns,),
         )
-        return len(self) << 32 | zlib.crc32(np.array(sums))
+        return len(self) << 32 | zlib.crc32(np.array(sums).data)
 
     def encoded(self, reader: Reader, rows: Any) -> Transitions:
         obs, _, reward, next_obs, terminated, truncated, *given = self._columns.take(rows)
@@ -220,7 +221,7 @@ class Dataset:
             read = read_choices if name == "mask" else read_mask
             masks.append(None if mask is None else read(reader.actions, mask, name, batch))
         if masks[1] is not None:
-            is_stuck = ~masks[1].any(1)  # a state that allows no action has no future
+            is_stuck: Any = ~masks[1].any(1)  # a state that allows no action has no future
             if (is_stuck & ~ended).any():
                 raise ValueError("next_mask allows no action in a row that ends no episode")
             terminated, masks[1] = terminated | is_stuck, masks[1] | is_stuck[:, None]

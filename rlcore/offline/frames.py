@@ -56,7 +56,7 @@ def find_space(cells: Cells, names: Any, keyword: str, next_names: Any = None) -
         discrete.append(is_discrete)
     if keyword == "obs" and any(discrete) and not all(discrete):
         parts = zip(columns, lows, highs, discrete, strict=True)
-        return spaces.Dict({name: _space(*part) for name, *part in parts})
+        return spaces.Dict({name: _space(low, high, whole) for name, low, high, whole in parts})
     return _space(np.concatenate(lows), np.concatenate(highs), all(discrete))
 
 
@@ -82,7 +82,7 @@ def _sequence(cells: Cells, episode: Any, order: Any) -> tuple[Array, Array]:
         rows = np.lexsort([*keys, *times][::-1]).astype(rows.dtype)
 
     def changes(columns: list[Array]) -> Array:
-        changed = np.arange(len(rows), dtype=rows.dtype) == len(rows) - 1
+        changed: Array = np.arange(len(rows), dtype=rows.dtype) == len(rows) - 1
         for column in columns:
             values = column[rows]
             changed[:-1] |= values[1:] != values[:-1]
