@@ -1,4 +1,4 @@
-"""The programs that wrote `saved/format1`, with only what that release's manual shows.
+"""The programs that wrote `saved/formatN`. A format has the files of those that its release could run.
 
 To pin a new format, run this file with that release: `python released_scripts.py saved/formatN`.
 """
@@ -16,7 +16,7 @@ from gymnasium import spaces
 import rlcore
 from rlcore import DQN, QTable
 
-STEPS, MORE_STEPS = 61, 90
+STEPS, MORE_STEPS, LOGGED = 61, 90, 40
 PLANE = spaces.Box(-1, 1, (2,))
 IMAGE = spaces.Box(0, 255, (2, 6, 6), np.uint8)
 BOARD = spaces.Box(0, 1, (6, 7, 2), np.int8)
@@ -90,6 +90,13 @@ def small(make, **keywords):
     return partial(make, hidden=(4,), learning_starts=20, **keywords)
 
 
+def fitted(make, make_env, *both, seed):
+    agent = make(*both, seed=seed)
+    log = rlcore.Dataset.collect(agent, make_env(), steps=LOGGED, epsilon=1, seed=seed)
+    rlcore.fit(agent, log, updates=5, progress=False)
+    return agent
+
+
 grid = partial(Dice, spaces.Discrete(5))
 plane, masked = partial(Dice, PLANE), partial(Dice, PLANE, masked=True)
 bins = {"bins": 3, "low": -1, "high": 1}
@@ -123,6 +130,11 @@ SCRIPTS = {
     "callbacks": (QTable, partial(gym.make, "FrozenLake-v1", success_rate=np.float32(0.5))),
     "wrapped": (small(DQN), lambda: gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))),
     "vector": (small(DQN), partial(gym.make_vec, "CartPole-v1", 2, vectorization_mode="sync")),
+    "dqn-continuous": (small(DQN, levels=3), partial(Dice, PLANE, spaces.Box(-1, 1, (4,)))),
+    "dqn-curious": (small(DQN, curiosity=True), grid),
+    "dqn-memory": (small(DQN), lambda: rlcore.Memory(grid())),
+    "dqn-fitted": (partial(fitted, small(DQN), plane), plane),
+    "table-fitted": (partial(fitted, QTable, grid), grid),
 }
 
 
@@ -140,7 +152,7 @@ def run(name, folder, steps):
     keywords = {"checkpoint": Path(folder, f"{name}.safetensors"), "callbacks": callbacks}
     history = rlcore.train(agent, env, steps=steps, seed=0, progress=False, **keywords)
     single.observation_space.seed(0)
-    return agent, history, agent.q_values(single.observation_space.sample()).tolist()
+    return agent, history, agent.q_values(single.observation_space.sample()).ravel().tolist()
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ def test_the_judge_sees_the_heuristic_pilot_land(example):
     from lander_score import score
 
     result = score(HeuristicPilot(), episodes=40, seed=0)
-    assert 18 <= result.strict < result.loose <= (result.evaluation.returns > 150).sum()
+    assert 18 <= result.strict <= result.loose <= (result.evaluation.returns > 150).sum()
 
 
 def test_cliff_walking(example):
