@@ -1,11 +1,14 @@
-"""Both published experiments, beside rlcore's agents. About two and a half CPU hours.
+"""Both published experiments, beside rlcore's agents. About an hour and a half.
 
 Keeps every seed's score in results/reproductions.json, and draws the manual's pictures.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from statistics import fmean, median
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import gymnasium as gym
@@ -16,7 +19,7 @@ from examples import frozen_lake, lander_agents, lander_score
 from rlcore import plot
 from rlcore.experiments.job import SCORING_SEED
 
-TEST_EPISODES = 10_000
+TEST_EPISODES = 2000
 LANDER = "LunarLander-v3"
 LAKES = {"the blog's settings": "published", "rlcore's default": "best"}
 LAKE_SEEDS, LAKE_EPISODES = 20, range(100, 10_001, 100)
@@ -24,7 +27,7 @@ LANDERS = {
     ("table", "published"): range(1),
     ("dqn", "best"): range(3),
     ("table", "best"): range(3),
-    ("dqn", "published"): range(5, 10),
+    ("dqn", "published"): range(10, 15),
 }
 
 
@@ -68,6 +71,7 @@ def lander_record(run: rlcore.Run) -> dict[str, Any]:
         "steps": mark["steps"],
         "minutes": round(mark["seconds"] / 60, 1),
         **{name: round(mark[name], 4) for name in mark.keys() & {"never visited"}},
+        "tests": TEST_EPISODES,
         "return": round(run.score, 2),
         "interval": [round(mark[end], 1) for end in ("low", "high")],
         **{test: int(mark[test]) for test in ("strict", "loose")},
@@ -80,7 +84,9 @@ def make_lander(kind: str, mode: str, *spaces: Any, seed: int) -> rlcore.Agent:
 
 def train_and_draw(kind: str, mode: str, agent: Any, env: Any, seed: int) -> rlcore.History:
     length = lander_agents.RECIPES[kind, mode][1]
-    history = rlcore.train(agent, env, **length, seed=seed, progress=False)
+    with TemporaryDirectory() as folder:
+        place = (kind, mode), agent, env, seed, Path(folder)
+        history = lander_agents.train(*place, **length, progress=False)
     if seed != LANDERS[kind, mode][0]:
         return history
     if (kind, mode) == ("table", "published"):
@@ -158,7 +164,7 @@ def report(records: dict[str, Any]) -> None:
             "CPU minutes",
             "mean return",
             "correct landings",
-            "by the hull",
+            "at rest or not",
         ),
         [
             (
@@ -166,15 +172,22 @@ def report(records: dict[str, Any]) -> None:
                 f"{run.get('episodes', 0):,}",
                 run.get("minutes", 0),
                 "{:.1f} ({} to {})".format(run["return"], *run["interval"]),
-                *(lander_score.share(run[test], TEST_EPISODES) for test in ("strict", "loose")),
+                *(
+                    lander_score.share(run[t], run["tests"])
+                    for t in ("strict", "loose")
+                    if t in run
+                ),
             )
             for key, run in landers.items()
         ],
     )
     for name in dict.fromkeys(name for name, _ in landers):
         runs = [run for key, run in landers.items() if key[0] == name]
-        mean, strict, loose = (fmean(run[f] for run in runs) for f in ("return", "strict", "loose"))
-        print(f"{name}: {mean:.1f}, {strict / TEST_EPISODES:.1%}, {loose / TEST_EPISODES:.1%}")
+        returns = [run["return"] for run in runs]
+        strict = [run["strict"] / run["tests"] for run in runs]
+        loose = [run.get("loose", math.nan) / run["tests"] for run in runs]
+        for f in (fmean, median):
+            print(f"{name}, {f.__name__}: {f(returns):.1f}, {f(strict):.1%}, {f(loose):.1%}")
 
 
 if __name__ == "__main__":

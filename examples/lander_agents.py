@@ -35,14 +35,15 @@ def best_dqn(env, seed):
         env.observation_space,
         env.action_space,
         hidden=(128, 128),
-        gamma=0.997,
-        learning_rate=rlcore.InverseSchedule(2e-3, 0, scale=60_000),
+        distribution="categorical",
+        gamma=0.99,
         train_every=4,
         seed=seed,
     )
 
 
 HIGH_EPSILON_EPISODES = 100
+PUBLISHED_EPISODES = HIGH_EPSILON_EPISODES + 875
 
 
 def published_dqn(env, seed):
@@ -54,9 +55,10 @@ def published_dqn(env, seed):
         buffer_size=10_000,
         gamma=0.99,
         batch_size=128,
-        learning_rate=1e-4,
-        epsilon=rlcore.LinearSchedule(1, 0.05, duration=2 * HIGH_EPSILON_EPISODES, per="episode"),
-        target_rate=0.005,
+        learning_rate=rlcore.LinearSchedule(1e-3, 5e-5, duration=PUBLISHED_EPISODES, per="episode"),
+        epsilon=rlcore.LinearSchedule(1, 0.02, duration=2 * HIGH_EPSILON_EPISODES, per="episode"),
+        train_every=2,
+        target_rate=0.01,
         seed=seed,
     )
 
@@ -116,8 +118,23 @@ class HeuristicPilot:
 # For each agent and mode: how to make it, and how long to train it.
 RECIPES = {
     ("dqn", "default"): (default_dqn, {"steps": 300_000}),
-    ("dqn", "best"): (best_dqn, {"steps": 800_000}),
-    ("dqn", "published"): (published_dqn, {"episodes": HIGH_EPSILON_EPISODES + 875}),
+    ("dqn", "best"): (best_dqn, {"steps": 1_200_000}),
+    ("dqn", "published"): (published_dqn, {"episodes": PUBLISHED_EPISODES}),
     ("table", "best"): (best_table, {"steps": TILE_STEPS}),
     ("table", "published"): (published_table, {"episodes": 206_000}),
 }
+VALIDATIONS = {("dqn", "published"): {"every": 5000, "episodes": 30}}
+VALIDATION_SEED = 1_000_000  # far from those of training and testing
+
+
+def train(recipe, agent, env, seed, folder, callbacks=(), **keywords):
+    """Train an agent. If the recipe has validation, leave it with its best network."""
+    best = folder / "validated.safetensors"
+    if validation := VALIDATIONS.get(recipe):
+        arena, own_seed = gym.make("LunarLander-v3"), VALIDATION_SEED + seed
+        keeper = rlcore.callbacks.Evaluate(arena, **validation, seed=own_seed, keep_best=best)
+        callbacks = [*callbacks, keeper]
+    history = rlcore.train(agent, env, seed=seed, callbacks=callbacks, **keywords)
+    if validation and keeper.means:
+        agent.start_from(rlcore.load(best))
+    return history

@@ -14,9 +14,9 @@ _EPISODES_PER_SEED = 500
 
 
 class LandingJudge(gym.Wrapper):
-    """Notes whether each episode ends at rest on both legs, over the pad.
+    """Notes whether each episode ends on both legs, with both between the flags.
 
-    `strict` wants both legs between the flags, and `loose` only the hull's centre.
+    That is the write-up's test, `loose`. `strict` also wants the lander to have come to rest.
     """
 
     def __init__(self, env):
@@ -27,11 +27,10 @@ class LandingJudge(gym.Wrapper):
         result = _, _, terminated, truncated, _ = self.env.step(action)
         if terminated or truncated:
             world = self.env.unwrapped
-            at_rest = terminated and not world.game_over and not world.lander.awake
             # Ask the physics: the observation's leg flags drop when one of several contacts ends.
-            standing = at_rest and all(self._touches_ground(leg) for leg in world.legs)
-            self.strict.append(standing and all(self._over_pad(leg) for leg in world.legs))
-            self.loose.append(standing and self._over_pad(world.lander))
+            stands = all(self._touches_ground(leg) and self._over_pad(leg) for leg in world.legs)
+            self.loose.append(stands and not world.game_over)
+            self.strict.append(self.loose[-1] and not world.lander.awake)
         return result
 
     def _touches_ground(self, body):
@@ -58,7 +57,7 @@ class Score:
         episodes = len(self.evaluation.returns)
         return (
             f"{self.evaluation}\ncorrect landings: {share(self.strict, episodes)}; "
-            f"with only the hull's centre over the pad: {share(self.loose, episodes)}"
+            f"at rest or not, as the write-up has it: {share(self.loose, episodes)}"
         )
 
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import gymnasium as gym
-from lander_agents import NAMES, RECIPES, random_flights
+from lander_agents import NAMES, RECIPES, random_flights, train
 from lander_score import score
 
 import rlcore
@@ -51,11 +51,13 @@ def main():
 
     env = gym.make("LunarLander-v3")
     agent = make_agent(env, options.seed)
-    history = rlcore.train(
+    history = train(
+        (options.agent, options.mode),
         agent,
         env,
+        options.seed,
+        output,
         **length,
-        seed=options.seed,
         callbacks=[rlcore.callbacks.TensorBoard(output / "tensorboard")],
         checkpoint=output / "checkpoint.safetensors" if options.resume else None,
     )

@@ -128,19 +128,22 @@ def gather(
     steps: Array,
     forbidden: Array,
     slots: Array,
-    batch: tuple[Array, ...],
+    rows: Array,
+    actions: Array,
+    masks: Array,
+    numbers: Array,
     stamp: int,
     n_step: int,
     tolerance: float,
     limit: float,
     scale: float,
 ) -> None:
-    """Fill `batch` with the returns from `slots[NOW]`, and `slots[NEXT]` with where they end.
+    """Fill a `Minibatch` with the returns from `slots[NOW]`, and `slots[NEXT]` with their ends.
 
     A return ends before an action whose gap is above `tolerance`. Each reward counts up to
     ±`limit`, and the sum is multiplied by `scale`.
     """
-    capacity, (rows, actions, masks, numbers) = len(steps), batch
+    capacity = len(steps)
     for sample in range(slots.shape[1]):  # a replay is far from the cache
         prefetch_row(steps, slots[NOW, sample])
         prefetch_row(observations, 2 * slots[NOW, sample] + NOW)

@@ -63,7 +63,7 @@ class Sampler:
         batch = self._batch
         observations, stored, forbidden = ring.rows
         returns = n_step, tolerance, limit, scale
-        gather(observations, stored, forbidden, self.ends, tuple(batch), self._stamp, *returns)
+        gather(observations, stored, forbidden, self.ends, *batch, self._stamp, *returns)
         if priorities is not None:
             batch.numbers[WEIGHT, : len(self.slots)] = self._weights
         if ring.frames is None:
