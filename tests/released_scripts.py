@@ -1,4 +1,4 @@
-"""The programs that wrote `saved/formatN`. A format has the files of those that its release could run.
+"""The programs that wrote `saved/formatN`, each from the first release that could run it.
 
 To pin a new format, run this file with that release: `python released_scripts.py saved/formatN`.
 """
