@@ -77,16 +77,16 @@ def published_table(env, seed):
     )
 
 
-TILE_STEPS = 1_000_000
+TILE_STEPS = 1_500_000
 
 
 def best_table(env, seed):
     """Tiles over every three of the six continuous dimensions, each crossed with the legs."""
     tiles = rlcore.TileCoder(
-        bins=(3, 3, 3, 3, 3, 3, 1, 1),
+        bins=(5, 4, 4, 4, 4, 4, 1, 1),
         low=(-0.3, 0, -0.3, -0.5, -0.2, -0.2, 0, 0),
         high=(0.3, 0.6, 0.3, 0.2, 0.2, 0.2, 1, 1),
-        tilings=4,
+        tilings=3,
         groups=[(*triple, 6, 7) for triple in combinations(range(6), 3)],
     )
     return rlcore.QTable(
@@ -94,12 +94,33 @@ def best_table(env, seed):
         env.action_space,
         discretizer=tiles,
         rule="sarsa",
-        trace_decay=0.9,
+        gamma=0.999,  # or the way back to the pad is not worth the wait
+        trace_decay=0.85,
         initial_value=100,  # optimism, or it settles for the first slow descent that works
-        learning_rate=rlcore.LinearSchedule(0.25, 0.005, duration=TILE_STEPS),
-        epsilon=rlcore.LinearSchedule(0.1, 0.01, duration=TILE_STEPS),
+        learning_rate=rlcore.LinearSchedule(0.25, 0.005, duration=2 * TILE_STEPS),
+        epsilon=rlcore.LinearSchedule(0.1, 0.01, duration=2 * TILE_STEPS),
         seed=seed,
     )
+
+
+class Mirrored:
+    """Shows a table each step twice: as it was, and with left and right swapped."""
+
+    def __init__(self, table):
+        self._table, self._image = table, table.stream()
+        self.act = table.act
+        self.state_dict, self.load_state_dict = table.state_dict, table.load_state_dict
+
+    def observe(self, obs, action, reward, next_obs, *ends):
+        self._table.observe(obs, action, reward, next_obs, *ends)
+        self._image.observe(mirror(obs), (0, 3, 2, 1)[action], reward, mirror(next_obs), *ends)
+
+
+MIRROR_ORDER, MIRROR_SIGNS = np.r_[:6, 7, 6], np.float32([-1, 1, -1, 1, -1, -1, 1, 1])
+
+
+def mirror(obs):
+    return obs[MIRROR_ORDER] * MIRROR_SIGNS
 
 
 class HeuristicPilot:
@@ -134,7 +155,8 @@ def train(recipe, agent, env, seed, folder, callbacks=(), **keywords):
         arena, own_seed = gym.make("LunarLander-v3"), VALIDATION_SEED + seed
         keeper = rlcore.callbacks.Evaluate(arena, **validation, seed=own_seed, keep_best=best)
         callbacks = [*callbacks, keeper]
-    history = rlcore.train(agent, env, seed=seed, callbacks=callbacks, **keywords)
+    learner = Mirrored(agent) if recipe == ("table", "best") else agent
+    history = rlcore.train(learner, env, seed=seed, callbacks=callbacks, **keywords)
     if validation and keeper.means:
         agent.start_from(rlcore.load(best))
     return history

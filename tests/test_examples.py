@@ -77,7 +77,7 @@ def test_lunar_lander(example, recipe):
     agent, mode = recipe.split()
     options = f"--agent {agent} --mode {mode} --episodes 2 --test_episodes 2 --output out --resume"
     assert "correct landings: 0.0%" in example(f"lunar_lander.py {options}")
-    assert rlcore.load("out/agent.safetensors").episodes == 2
+    assert rlcore.load("out/agent.safetensors").episodes == (4 if recipe == "table best" else 2)
     assert {"curve.png", "returns.gif", "landing.gif"} < {
         file.name for file in Path("out").iterdir()
     }
