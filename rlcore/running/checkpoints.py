@@ -59,7 +59,7 @@ class Checkpoint:
                 raise ValueError(
                     f"checkpoint and {type(callback).__name__} would both write {path}"
                 )
-        self._built_in = type(agent).state_dict is BuiltInAgent.state_dict
+        self._built_in = getattr(type(agent), "state_dict", None) is BuiltInAgent.state_dict
         self._agent_seed = agent.settings["seed"] if isinstance(agent, BuiltInAgent) else None
         self._limits = limits
         self._stages = Stages(agent, history, limits) if isinstance(agent, BuiltInAgent) else None
