@@ -1,3 +1,5 @@
+import random
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ from worlds import Walk, dqn, same_state, table, train
 import rlcore
 from rlcore import DQN, Curiosity, QTable
 from rlcore.agents.curiosity.chart import END, Chart
+from rlcore.agents.curiosity.explorer import Explorer
+from rlcore.spaces.transitions import Reader
 
 
 class Lock(gym.Env):
@@ -120,3 +124,17 @@ def test_the_plan_is_the_fixed_point_of_the_rule(steps):
         pull = np.maximum(1 / (1 + tries), 0.99 * (counts @ pull) / tries.clip(1)).max(1)
         pull[END] = 0
     assert chart.pull[:4] == pytest.approx(pull, rel=0.1)
+
+
+def test_a_try_lasts_until_the_bin_is_left_or_for_twenty_steps():
+    reader = Reader(spaces.Box(-9, 9, (1,)), spaces.Discrete(5))
+    explorer = Explorer(Curiosity(share=1), reader, random.Random(0).random)
+    for place in np.random.default_rng(0).normal(size=(256, 1)).astype(np.float32):
+        explorer.note((place, 0, 0.0, 1.0, place, True, None, None))
+    here, actions = np.float32([0.1]), []
+    explorer.note((here + 5, 0, 0.0, 1.0, here, False, None, None))
+    for _ in range(100):
+        actions.append(explorer.choose(here, None))
+        explorer.note((here, actions[-1], 0.0, 1.0, here, False, None, None))
+    assert sorted(actions[::20]) == [0, 1, 2, 3, 4]
+    assert actions == np.repeat(actions[::20], 20).tolist()

@@ -22,6 +22,11 @@ class Cells:
         """Each column's, or none if every column is taken as it is."""
         self.is_ready = not width or coder.dtype.kind != "f"
 
+    @property
+    def are_bins(self) -> bool:
+        """Whether a cell holds unequal observations."""
+        return len(self._widths) > 0
+
     def look_at(self, row: Array) -> None:
         """Take one of the first observations, which tell how wide the bins are."""
         self._first_rows.append(row)
@@ -39,7 +44,7 @@ class Cells:
         """Return a checksum of the cell. Two cells that share one only explore a little worse."""
         if type(state) is int:  # as a table reads a lone Discrete
             state = np.array([state], self._coder.dtype)
-        if len(self._widths):
+        if self.are_bins:
             state = np.floor(state / self._widths + 0.5)
         return zlib.crc32(state.tobytes())
 

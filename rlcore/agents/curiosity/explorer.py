@@ -13,6 +13,7 @@ from rlcore.support import checks
 
 _MOST_PAIRS = 2**20  # of a cell and an action; 28 bytes each
 _LONGEST_TURN = 200  # steps, for episodes that go on and on
+_STEPS_PER_STAY = 20  # so many steps within one bin count as one try
 _ENTRIES_PER_STEP = 3000  # of planning; a few microseconds
 
 
@@ -28,18 +29,20 @@ class Explorer:
         self.has_stopped = self.is_leading = False
         self._turn = 0
         """The steps until it is decided anew who leads; 0 at the next action."""
-        self._plan_wait = 0
+        self._plan_wait = self._stay = 0
 
     def choose(self, state: Any, mask: Array | None) -> Any:
         """Return the action that pulls most, or None to leave the choice to the agent."""
         if self._turn and not self.is_leading:
             return None
-        cell = self._chart.numbers.get(self._cells.name(state))
+        cell = self._chart.numbers.get(name := self._cells.name(state))
         if not self._turn:
             self._begin_turn(cell)
         if cell is None or not self.is_leading:
             return None
-        return choose_action(self._chart.pulls(cell), mask, 0, self._random, self._spans)
+        # Crossing a bin takes several steps, so there a tie goes the same way each time.
+        tie = (lambda: name / 2**32) if self._cells.are_bins else self._random
+        return choose_action(self._chart.pulls(cell), mask, 0, tie, self._spans)
 
     def _begin_turn(self, cell: int | None) -> None:
         """The cube makes it yield soon once all within reach has been tried a few times."""
@@ -66,6 +69,11 @@ class Explorer:
             outcome = chart.numbers.get(name, END) if discount else END
         else:
             outcome = chart.numbers.get(name) or chart.add(name, next_mask)
+        stays = outcome == cell and cells.are_bins
+        if counts_time:
+            self._stay = (self._stay % _STEPS_PER_STAY + 1) * stays
+        if stays and self._stay < _STEPS_PER_STAY:
+            return  # the try is not over
         if self._spans is None:
             chart.record(cell, action, outcome)
         else:  # each level of each dimension is a thing to try
@@ -81,14 +89,15 @@ class Explorer:
 
     def state_dict(self) -> State:
         """Return the whole state, sharing its arrays."""
-        turn = {"is_leading": self.is_leading, "turn": self._turn, "plan_wait": self._plan_wait}
-        return {**turn, "cells": self._cells.state_dict(), "chart": self._chart.state_dict()}
+        counts = {"turn": self._turn, "plan_wait": self._plan_wait, "stay": self._stay}
+        parts = {"cells": self._cells.state_dict(), "chart": self._chart.state_dict()}
+        return {"is_leading": self.is_leading, **counts, **parts}
 
     def load_state_dict(self, state: State) -> None:
         """Invert `state_dict`."""
         self._cells.load_state_dict(state["cells"])
         self._chart.load_state_dict(state["chart"])
         self.is_leading = checks.flag("is_leading", state["is_leading"])
-        self._turn, self._plan_wait = (
-            checks.integer(n, state[n], 0) for n in ("turn", "plan_wait")
+        self._turn, self._plan_wait, self._stay = (
+            checks.integer(n, state[n], 0) for n in ("turn", "plan_wait", "stay")
         )
