@@ -18,7 +18,8 @@ from benchmarks.decisions import Inventory, Process
 from rlcore import planning
 
 GAMMA = 0.99
-PEER_SECONDS, PEER_ROUND = 25, 1000
+PEER_PATIENCE, PEER_ROUND = 20, 2000
+"""A peer gets so many times rlcore's seconds, and is scored after each so many updates."""
 
 
 class Rule:
@@ -155,8 +156,8 @@ def estimates(seeds: range) -> Iterator[tuple[str, Any]]:
             )
 
 
-def peer_curve(kind: str, name: str, seed: int) -> list[tuple[float, float]]:
-    """Return d3rlpy's CPU seconds and score after each round. It gets a DQN's usual settings."""
+def peer_curve(kind: str, name: str, seed: int, ours: tuple[float, float]) -> list[Any]:
+    """Return d3rlpy's CPU seconds and score after each round, until it has matched `ours`."""
     import d3rlpy
     import torch
 
@@ -178,8 +179,8 @@ def peer_curve(kind: str, name: str, seed: int) -> list[tuple[float, float]]:
     began = time.process_time()
     for _ in peer.fitter(data, 10**6, PEER_ROUND, **options):
         seconds = curve[-1][0] + time.process_time() - began
-        curve.append((round(seconds, 1), score(policy, name, episodes=8)))
-        if seconds > PEER_SECONDS:
+        curve.append((round(seconds, 1), score(policy, name, episodes=10)))
+        if seconds > PEER_PATIENCE * ours[0] or curve[-1][1] >= ours[1]:
             break
         began = time.process_time()
     return curve[1:]
@@ -188,8 +189,9 @@ def peer_curve(kind: str, name: str, seed: int) -> list[tuple[float, float]]:
 def peers(seeds: range) -> Iterator[tuple[str, Any]]:
     for name in ("lander, noisy", "inventory, noisy"):
         agent, seconds = fitted(name, seeds[0])
-        ours = {"rlcore": [(round(seconds, 1), score(agent, name, episodes=8))]}
-        yield name, ours | {kind: peer_curve(kind, name, seeds[0]) for kind in ("CQL", "BCQ")}
+        ours = round(seconds, 1), score(agent, name, episodes=10)
+        theirs = {kind: peer_curve(kind, name, seeds[0], ours) for kind in ("CQL", "BCQ")}
+        yield name, {"rlcore": [ours], **theirs}
 
 
 def loading(_: range) -> Iterator[tuple[str, Any]]:
