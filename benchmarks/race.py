@@ -23,6 +23,7 @@ from rlcore.experiments.job import SCORING_SEED
 LANDER, SOLVED = "LunarLander-v3", 200
 PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
 PEER_SECONDS, FIRST_LOOK, LOOK_FACTOR = 600, 8, 1.54
+NEARLY = 0.03  # a peer is not charged for the time that it spends on a plateau
 STEPS, SCORE, SECONDS = range(3)
 
 
@@ -99,20 +100,23 @@ def curves(records: dict[str, Any], task: str, name: str) -> list[Any]:
     return [curve for key, curve in records.items() if key.startswith(f"{task}/{name}/")]
 
 
-def draw(records: dict[str, Any]) -> None:
-    figure = plot.canvas.new_figure(9, 3.2)
-    tasks = {LANDER: "DQN", "LunarLanderContinuous-v3": "SAC", "HalfCheetah-v5": "SAC"}
-    for axes, (task, kind) in zip(figure.subplots(1, len(tasks)), tasks.items(), strict=True):
+def draw(records: dict[str, Any], tasks: list[str]) -> None:
+    figure = plot.canvas.new_figure(4.2 * len(tasks), 3.2)
+    for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
+        kind = " SAC" if task in ZOO_SAC else " DQN"
         for number, name in enumerate(("rlcore", *PEERS)):
             for place, curve in enumerate(map(np.array, curves(records, task, name))):
-                label = None if place else name + f" {kind}" * (name in PEERS)
+                label = None if place else name + kind * (name in PEERS)
                 axes.plot(curve[:, SECONDS], curve[:, SCORE], color=f"C{number}", label=label)
         axes.set(title=task, xscale="log", xlabel="CPU seconds of training")
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.set_ylim(bottom=max(axes.get_ylim()[0], -600))
-        axes.legend(loc="lower right" if kind == "DQN" else "best", fontsize="x-small")
+        axes.legend(loc="lower right", fontsize="small")
     figure.axes[0].set_ylabel("return of the greedy policy")
     save_picture(figure, "race.png")
+
+
+def first_at(goal: float, curve: list[Any]) -> Any:
+    return next((look for look in curve if look[SCORE] >= goal), [np.inf] * 3)
 
 
 def report(records: dict[str, Any]) -> None:
@@ -120,25 +124,23 @@ def report(records: dict[str, Any]) -> None:
     for task in RACES:
         theirs = {name: found[0] for name in PEERS if (found := curves(records, task, name))}
         for name, curve in theirs.items():
-            steps, best, seconds = max(curve, key=lambda look: look[SCORE])
-            goal, allowed = (SOLVED, curve[-1][SECONDS]) if task == LANDER else (best, seconds)
-            ours = [
-                next((look for look in own if look[SCORE] >= goal), [np.inf] * 3)
-                for own in curves(records, task, "rlcore")
-            ]
+            best = max(look[SCORE] for look in curve)
+            goal = SOLVED if task == LANDER else round(best - NEARLY * abs(best), 1)
+            steps, _, seconds = curve[-1] if task == LANDER else first_at(goal, curve)
+            ours = [first_at(goal, own) for own in curves(records, task, "rlcore")]
             times = [look[SECONDS] for look in ours] or [np.inf]
             rows.append(
                 (
-                    *(task, name, best, f"{steps:,}", seconds, curve[-1], goal),
+                    *(task, name, best, goal, f"{steps:,}", seconds),
                     ", ".join(f"{look[STEPS]:,}" for look in ours),
                     ", ".join(map(str, times)),
-                    f"{allowed / median(times):.1f}",
+                    f"{seconds / median(times):.1f}",
                 )
             )
-    titles = ("task", "peer", "its best", "steps", "CPU s", "its last look", "goal")
+    titles = ("task", "peer", "its best", "goal", "its steps", "CPU s")
     print_table((*titles, "rlcore's steps to it", "CPU s", "times as soon"), rows)
-    if len(rows) == len(RACES) * len(PEERS):
-        draw(records)
+    if rows:
+        draw(records, list(dict.fromkeys(row[0] for row in rows)))
 
 
 if __name__ == "__main__":
