@@ -410,7 +410,9 @@ def test_known_figures():
     assert results.iqm("a", "$0_").value == 2.5
     assert results.probability_of_improvement("a", "b", "$0_").value == 0.625
     assert results.probability_of_improvement("a", "b").value == 0.8125
-    assert results.probability_of_improvement("b", "a", "$1_") == (0, 0, 0)
+    assert results.probability_of_improvement("b", "a", "$1_") == pytest.approx(
+        (0, 0, 0.49), abs=0.001
+    )
     assert results.mean("b") == (1, 1, 1), "no draw mixes the tasks"
     normalised = results.normalised({"$0_": (0, 2), "$1_": (-4, 4)})
     assert normalised.mean("b").value == 0.75

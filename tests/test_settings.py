@@ -9,7 +9,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from released_scripts import own_network
-from test_released import KEPT
+from test_released import SAVED
 from worlds import AGENTS, Walk, dqn, same_state, table, train
 
 import rlcore
@@ -88,7 +88,7 @@ def test_stored_steps_follow_a_new_gamma_length_and_batch(backend):
 
 
 def test_gamma_cannot_change_over_the_summed_returns_of_format_1(tmp_path):
-    agent = rlcore.load(KEPT / "dqn.safetensors")
+    agent = rlcore.load(SAVED / "format1/dqn.safetensors")
     with pytest.raises(ValueError, match="gamma can't change"):
         agent.configure(gamma=0.5)
     rlcore.save(agent, tmp_path / "player", replay=False)
@@ -117,7 +117,7 @@ def test_a_checkpoint_takes_the_latest_change(make, tmp_path):
 
 @pytest.mark.parametrize("name", ["gamma", "epsilon", "buffer_size"])
 def test_a_script_that_leaves_out_a_released_checkpoints_keyword_is_refused(name):
-    state = rlcore.load(KEPT / "dqn-torch.safetensors").state_dict()
+    state = rlcore.load(SAVED / "format1/dqn-torch.safetensors").state_dict()
     stated = {"hidden": (4,), "learning_starts": 20, "buffer_size": 50, "gamma": 0.9}
     DQN(*SPACES, **stated).load_state_dict(state)
     with pytest.raises(ValueError, match=name):
@@ -171,7 +171,7 @@ def test_a_new_agent_starts_from_a_trained_one(make):
 
 
 def test_an_agent_starts_from_one_whose_release_had_other_units(tmp_path):
-    source = rlcore.load(KEPT / "dqn-network.safetensors", network=own_network())
+    source = rlcore.load(SAVED / "format1/dqn-network.safetensors", network=own_network())
     agent = trained(DQN, 5, network=own_network(), learning_starts=9, batch_size=8)
     agent.start_from(source)
     assert (agent.q_values(HERE) == source.q_values(HERE)).all()
