@@ -110,7 +110,7 @@ def draw(records: dict[str, Any], tasks: list[str]) -> None:
                 axes.plot(curve[:, SECONDS], curve[:, SCORE], color=f"C{number}", label=label)
         axes.set(title=task, xscale="log", xlabel="CPU seconds of training")
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.legend(loc="lower right", fontsize="small")
+        axes.legend(fontsize="small")
     figure.axes[0].set_ylabel("return of the greedy policy")
     save_picture(figure, "race.png")
 

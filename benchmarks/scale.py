@@ -159,7 +159,7 @@ def under_a_cap() -> dict[str, Any]:
     vector, few = gym.spaces.Box(0, 1, (8,)), gym.spaces.Discrete(4)
     oversized: dict[str, Callable[[], Any]] = {
         "table": lambda: rlcore.QTable(gym.spaces.Discrete(10**8), few),
-        "action space": lambda: rlcore.DQN(vector, gym.spaces.MultiBinary(23)),
+        "action space": lambda: rlcore.DQN(vector, gym.spaces.MultiBinary(23), factored=False),
         "buffer": lambda: rlcore.DQN(vector, few, buffer_size=5 * 10**7),
     }
     figures = {}
