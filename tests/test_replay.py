@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +11,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from worlds import same_state
 
 from rlcore import LinearSchedule, PrioritizedReplayBuffer, ReplayBuffer, rules
+from rlcore.replay.kernels import CUT
 from rlcore.replay.ring import no_latest_steps
+from rlcore.replay.sampler import WHOLE
 
 STATES, ACTIONS = spaces.Discrete(1000, start=-1), spaces.Discrete(2, start=5)
 
@@ -88,11 +93,37 @@ def test_draws_are_uniform_and_follow_the_seed():
 
 @pytest.mark.parametrize(("oldest", "kept"), [(2, range(3, 13)), (8, range(8, 13))])
 def test_retired_steps_are_not_drawn(oldest, kept):
-    buffer, slots = ReplayBuffer(STATES, ACTIONS, capacity=10, seed=0), np.empty(300, np.int64)
+    buffer = ReplayBuffer(STATES, ACTIONS, capacity=10, seed=0)
     for step in range(13):
         buffer.add(0, 5, step, 0, True, False)
-    buffer._ring.draw(slots, oldest)
-    assert set(buffer._ring.rows.steps["reward"][slots]) == set(kept)
+    buffer._sampler.resize(320)
+    assert set(buffer._sampler.draw(0, 0, (1, *WHOLE), oldest).numbers[0]) == set(kept)
+
+
+@pytest.mark.parametrize("kind", [ReplayBuffer, PrioritizedReplayBuffer])
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_buffer_draws_as_it_does_and_by_itself(kind, duplicate):
+    buffer = kind(STATES, ACTIONS, capacity=50, seed=0)
+    for step in range(40):
+        buffer.add(step, 5, step, 0, True, False)
+    buffer.sample(16)
+    twin = duplicate(buffer)
+    expected = [buffer.sample(16).obs.tolist() for _ in range(3)]
+    del buffer
+    assert [twin.sample(16).obs.tolist() for _ in range(3)] == expected
+    assert expected[0] != expected[1]
+
+
+def test_a_return_is_refunded_the_gaps_that_it_runs_through():
+    buffer = ReplayBuffer(STATES, ACTIONS, capacity=10, gamma=0.5, seed=0)
+    for step in range(4):
+        buffer.add(step, 5, 1, step + 1, False, False)
+    buffer._ring.rows.steps["gap"][:4] = 100, 8, 16, CUT
+    buffer._sampler.resize(64)
+    batch = buffer._sampler.draw(0, 0, (4, np.inf, np.inf, 1.0, 0.5))
+    states = buffer._reader.observations.restore(batch.observations[0])
+    returns = dict(zip(states, batch.numbers[0], strict=True))
+    assert returns == {0: 1 + (1 + 4) / 2 + (1 + 8) / 4, 1: 1 + (1 + 8) / 2, 2: 1, 3: 1}
 
 
 def test_a_return_never_grows_in_a_row_that_another_stream_has_taken():

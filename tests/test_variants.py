@@ -154,7 +154,7 @@ def test_a_noisy_choice_is_greedy_and_so_cuts_no_return():
     agent = dqn(noisy=True, gamma=1, n_step=3, learning_rate=1e-6)(ONE, spaces.Discrete(3))
     for _ in range(300):
         agent.observe(0, agent.act(0), 1.0, 0, False, False)
-    batch = agent.experience.sampler.draw(0, 0, 3, 1e30, np.inf, 1.0, 30)
+    batch = agent.experience.sampler.draw(0, 0, (3, 1e30, np.inf, 1.0, 0.0), 30)
     assert np.median(batch.numbers[0, :16]) == 3
 
 

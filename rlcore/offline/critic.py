@@ -41,7 +41,7 @@ class Critic:
             keywords = {"levels": np.maximum(levels, _FINE_LEVELS)}
         usual = DQN(*spaces, gamma=gamma, seed=seed, buffer_size=max(len(dataset), 128), **keywords)
         self._network = network = DQN.from_preset(
-            usual.resolved.changed(advantage=0.0, cut_returns=True), *spaces
+            usual.resolved.changed(advantage=0.0, cut_returns=True, refund=False), *spaces
         )
         self._dataset, self._reader, self.lengths = dataset, network.reader, dataset.lengths
         taken = network.reader.actions.read(dataset.column("action"), "action", (len(dataset),))

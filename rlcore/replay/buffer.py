@@ -11,7 +11,7 @@ from rlcore.protocol import Array, State
 from rlcore.replay.minibatch import DISCOUNT, NEXT, NOW, REWARD, WEIGHT
 from rlcore.replay.priorities import Prioritized
 from rlcore.replay.ring import Ring, from_format_1, no_latest_steps
-from rlcore.replay.sampler import Sampler
+from rlcore.replay.sampler import WHOLE, Sampler
 from rlcore.schedules import Setting
 from rlcore.spaces import describe_space
 from rlcore.spaces.transitions import Reader, Trajectory
@@ -105,7 +105,7 @@ class ReplayBuffer:
             raise ValueError("the buffer is empty: add a transition before you sample")
         if size != len(sampler.slots):
             sampler.resize(size)
-        drawn = sampler.draw(self._ring.added, self._episodes, self._n_step)
+        drawn = sampler.draw(self._ring.added, self._episodes, (self._n_step, *WHOLE))
         restore, forbidden = self._reader.observations.restore, drawn.forbidden
         numbers = drawn.numbers[: WEIGHT + 1, :size].copy()
         batch = Batch(

@@ -21,9 +21,17 @@ from rlcore.replay.minibatch import (
 )
 from rlcore.replay.rows import copy_row, level_of, prefetch_row
 from rlcore.support.compiling import kernel
+from rlcore.support.pinning import unpin
 
+_AHEAD = 12  # samples, for which rows are fetched in advance: a replay is far from the cache
 CUT = np.finfo(np.float32).max
 """The gap of a step whose action was not meant to be the best. It stays."""
+Returns = tuple[int, float, float, float, float]
+"""n_step, tolerance, limit, scale, refund; unnamed, which is faster.
+
+A return ends before an action whose gap is above `tolerance`, and gets `refund` times the gap of
+one that it runs through. Each reward counts up to ±`limit`, and the sum is multiplied by `scale`.
+"""
 
 
 def step_type(dimensions: int) -> np.dtype[np.void]:
@@ -57,10 +65,10 @@ def append(
     discount: float,
     next_obs: Array,
     ended: bool,
-    mask: Array,
-    next_mask: Array,
+    mask: Array | None,
+    next_mask: Array | None,
 ) -> None:
-    """Write step number `added`, after the `latest` of its copy. An empty mask allows all."""
+    """Write step number `added`, after the `latest` of its copy. A mask may be None or empty."""
     capacity, _, width = observations.shape
     if max(0, added + 1 - capacity) <= latest[copy] < added:
         before, continues = latest[copy] % capacity, True
@@ -79,8 +87,13 @@ def append(
         observations[slot, NOW, column] = obs[column]
         observations[slot, NEXT, column] = next_obs[column]
     for choice in range(forbidden.shape[2]):
-        forbidden[slot, NOW, choice] = len(mask) > 0 and not mask[choice]
-        forbidden[slot, NEXT, choice] = len(next_mask) > 0 and not next_mask[choice]
+        forbidden[slot, NOW, choice] = forbidden[slot, NEXT, choice] = False
+    if mask is not None:
+        for choice in range(len(mask)):
+            forbidden[slot, NOW, choice] = not mask[choice]
+    if next_mask is not None:
+        for choice in range(len(next_mask)):
+            forbidden[slot, NEXT, choice] = not next_mask[choice]
 
 
 @kernel
@@ -109,46 +122,44 @@ def append_each(
 
 
 @kernel
-def draw(key: int, drawn: int, start: int, size: int, slots: Array) -> None:
-    """Fill `slots` with `start` plus random numbers below `size`, going on from number `drawn`.
+def roll(dice: Array, size: int, numbers: Array) -> None:
+    """Fill `numbers` with random ones below `size`. The `dice` are a key, and a count of rolls.
 
     SplitMix64 (Steele et al. 2014). A call to NumPy's generators would cost a tenth of an update.
     """
-    for i in range(len(slots)):
-        bits = np.uint64(key) + np.uint64(drawn + i + 1) * np.uint64(0x9E3779B97F4A7C15)
+    key, rolled = np.uint64(dice[0]), dice[1]
+    for i in range(len(numbers)):
+        bits = key + np.uint64(rolled + i + 1) * np.uint64(0x9E3779B97F4A7C15)
         bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         bits ^= bits >> np.uint64(31)
-        slots[i] = start + int(np.int64(bits >> np.uint64(11)) * 2.0**-53 * size)
+        numbers[i] = int(np.int64(bits >> np.uint64(11)) * 2.0**-53 * size)
+    dice[1] += len(numbers)
 
 
 @kernel
-def gather(
-    observations: Array,
-    steps: Array,
-    forbidden: Array,
-    slots: Array,
-    rows: Array,
-    actions: Array,
-    masks: Array,
-    numbers: Array,
-    stamp: int,
-    n_step: int,
-    tolerance: float,
-    limit: float,
-    scale: float,
-) -> None:
+def gather(fixed: Any, added: int, oldest: int, stamp: int, returns: Returns) -> None:
     """Fill a `Minibatch` with the returns from `slots[NOW]`, and `slots[NEXT]` with their ends.
 
-    A return ends before an action whose gap is above `tolerance`. Each reward counts up to
-    ±`limit`, and the sum is multiplied by `scale`.
+    With dice, it first draws those uniformly from the steps between `oldest` and `added`.
     """
+    (observations, steps, forbidden), slots, (rows, actions, masks, numbers), dice = unpin(fixed)
+    n_step, tolerance, limit, scale, refund = returns
     capacity = len(steps)
-    for sample in range(slots.shape[1]):  # a replay is far from the cache
-        prefetch_row(steps, slots[NOW, sample])
-        prefetch_row(observations, 2 * slots[NOW, sample] + NOW)
-        prefetch_row(observations, 2 * slots[NOW, sample] + NEXT)
-    for sample in range(slots.shape[1]):
+    if len(dice):
+        first = oldest if oldest > added - capacity else 0
+        roll(dice, min(added - first, capacity), slots[NOW])
+        for sample in range(slots.shape[1] if first else 0):
+            slots[NOW, sample] = (first + slots[NOW, sample]) % capacity
+    count = slots.shape[1]
+    for sample in range(-_AHEAD, count):
+        if sample + _AHEAD < count:
+            coming = slots[NOW, sample + _AHEAD]
+            for later in range(min(n_step, _AHEAD)):
+                prefetch_row(steps, coming + later)
+            prefetch_row(observations, 2 * coming + NOW)
+        if sample < 0:
+            continue
         last = first = slots[NOW, sample]
         total, discount = 0.0, 1.0
         for length in range(1, n_step + 1):
@@ -156,9 +167,13 @@ def gather(
             total += discount * min(max(step.reward, -limit), limit)
             discount *= step.discount
             following = last + step.link - capacity * (last + step.link >= capacity)
-            if length == n_step or not step.link or steps[following].gap > tolerance:
+            if length == n_step or not step.link:
                 break
-            last = following
+            gap = steps[following].gap
+            if gap > tolerance or gap == CUT:
+                break
+            last, total = following, total + discount * refund * gap
+        prefetch_row(observations, 2 * last + NEXT)
         slots[NEXT, sample] = last
         numbers[REWARD, sample], numbers[DISCOUNT, sample] = total * scale, discount
         numbers[WEIGHT, sample] = 1
@@ -175,8 +190,9 @@ def gather(
 
 
 @kernel
-def remember(steps: Array, slots: Array, numbers: Array, stamp: int, scale: float) -> None:
+def remember(fixed: Any, stamp: int, scale: float) -> None:
     """Keep what a learner wrote into the minibatch that `gather` filled."""
+    steps, slots, numbers = unpin(fixed)
     for sample in range(slots.shape[1]):
         first, last = steps[slots[NOW, sample]], steps[slots[NEXT, sample]]
         if first.gap < CUT and numbers[GAP, sample] / scale < CUT:  # so it is not NaN

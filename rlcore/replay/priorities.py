@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlcore.protocol import Array, State
+from rlcore.replay.kernels import roll
 from rlcore.replay.ring import Ring
 from rlcore.schedules import LinearSchedule, Setting, check_setting
 from rlcore.support import checks
@@ -105,7 +106,7 @@ class Priorities:
     def draw(self, slots: Array, weights: Array, beta: float, oldest: int = 0) -> None:
         """Fill `slots` from the steps numbered `oldest` or more, and `weights` to go with them."""
         self._catch_up(oldest)
-        self._ring.randomise(slots, 0, _FRACTIONS)
+        roll(self._ring.dice, _FRACTIONS, slots)
         _choose(self._tree, beta, slots, weights)
 
     def update(self, slots: Array, errors: Array) -> None:

@@ -6,13 +6,12 @@ import numpy as np
 
 from rlcore.protocol import Array, State
 from rlcore.replay.frames import Frames, Packing, fewest_new_frames, pool_bytes
-from rlcore.replay.kernels import append, append_each, draw, step_type
+from rlcore.replay.kernels import append, append_each, step_type
 from rlcore.replay.minibatch import NOW
 from rlcore.spaces.transitions import Reader, Transition, Transitions
 from rlcore.support import checks
 from rlcore.support.memory import allocating, count_text
 
-_NO_MASK = np.zeros(0, bool)
 _SAVED_FIELDS = ("action", "reward", "discount", "link", "gap")
 
 
@@ -57,7 +56,8 @@ class Ring:
         self.added = 0
         self._summed = 0
         """Steps below this number are from format 1, whose rows hold whole returns."""
-        self._key, self._drawn = int(generator.integers(2**63)), 0
+        self.dice = np.array([generator.integers(2**63), 0])
+        """See `kernels.roll`."""
         self.rows = self._allocate(masks=False)
         coder = reader.observations
         self.frames = Frames(coder, capacity, argument) if coder.images else None
@@ -81,26 +81,13 @@ class Ring:
 
     def add(self, latest: Array, step: Transition, joins: bool = True) -> None:
         """Store a step. Unless it `joins`, no return runs on through it."""
-        obs, action, reward, discount, next_obs, ended, mask, next_mask = step
-        if mask is not None or next_mask is not None:
+        if step[-2] is not None or step[-1] is not None:
             self._make_room_for_masks()
         if self.frames is not None:
-            obs, next_obs = self.frames.pack(np.array([obs, next_obs]), self._stored())
-        append(
-            *self.rows,
-            self.added,
-            latest,
-            0,
-            joins,
-            obs,
-            action,
-            reward,
-            discount,
-            next_obs,
-            ended,
-            _NO_MASK if mask is None else mask,
-            _NO_MASK if next_mask is None else next_mask,
-        )
+            obs, next_obs = self.frames.pack(np.array([step[0], step[4]]), self._stored())
+            step = obs, *step[1:4], next_obs, *step[5:]
+        observations, steps, forbidden = self.rows
+        append(observations, steps, forbidden, self.added, latest, 0, joins, *step)
         self.added += 1
 
     def add_batch(self, latest: Array, steps: Transitions, joins: Array) -> None:
@@ -121,19 +108,6 @@ class Ring:
     def _make_room_for_masks(self) -> None:
         if not self.rows.forbidden.size:
             self.rows = self.rows._replace(forbidden=self._allocate(masks=True).forbidden)
-
-    def draw(self, slots: Array, oldest: int = 0) -> None:
-        """Fill `slots` uniformly and with replacement, from the steps numbered `oldest` or more."""
-        if oldest and oldest > self.added - self.capacity:
-            self.randomise(slots, oldest, self.added - oldest)
-            slots %= self.capacity
-        else:
-            self.randomise(slots, 0, min(self.added, self.capacity))
-
-    def randomise(self, numbers: Array, start: int, size: int) -> None:
-        """Fill `numbers` with `start` plus random ones below `size`."""
-        draw(self._key, self._drawn, start, size, numbers)
-        self._drawn += len(numbers)
 
     def columns(self, steps: Array, columns: Array, end: int = NOW) -> Array:
         """Return some columns of the observations at one end of stored steps, (columns, steps)."""
@@ -169,7 +143,8 @@ class Ring:
         if self.frames is not None:
             filled["images"] = self.frames.state_dict(with_rows)
         counts = {"added": self.added * with_rows, "summed": self._summed * with_rows}
-        return {**counts, "key": self._key, "drawn": self._drawn, **filled}
+        key, drawn = self.dice.tolist()
+        return {**counts, "key": key, "drawn": drawn, **filled}
 
     def load_state_dict(self, state: State) -> None:
         """Take over rows, after checking all that the kernels will trust."""
@@ -184,7 +159,7 @@ class Ring:
         self._check(rows.observations[:size], rows.steps[:size], counts[0])
         if self.frames is not None:
             self.frames.load_state_dict(state["images"], rows.observations[:size])
-        self.rows, (self.added, self._summed, self._key, self._drawn) = rows, counts
+        self.rows, (self.added, self._summed), self.dice[:] = rows, counts[:2], counts[2:]
 
     def _check(self, observations: Array, steps: Array, added: int) -> None:
         counts = self._reader.observations.counts()

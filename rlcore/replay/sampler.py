@@ -6,13 +6,16 @@ from contextlib import nullcontext
 import numpy as np
 
 from rlcore.protocol import Array, State
-from rlcore.replay.kernels import CUT, gather, remember
+from rlcore.replay.kernels import CUT, Returns, gather, remember
 from rlcore.replay.minibatch import ERROR, NOW, WEIGHT, Minibatch, empty_minibatch
 from rlcore.replay.priorities import Priorities, Prioritized
-from rlcore.replay.ring import Ring
+from rlcore.replay.ring import Ring, Rows
 from rlcore.schedules import current
 from rlcore.support.memory import allocating
+from rlcore.support.pinning import pinned
 
+WHOLE = math.inf, math.inf, 1.0, 0.0
+"""After `n_step`, the `Returns` that are just the sums of the rewards."""
 _SMALL = 2**20  # bytes; asking how much memory there is would cost more than drawing them
 
 
@@ -25,46 +28,45 @@ class Sampler:
         self._stamp = 1
         self.resize(0)
 
+    def __getstate__(self) -> State:
+        """A copy must not call kernels that are pinned to this one's arrays."""
+        return vars(self) | {"_rows": None, "_gather": None, "_remember": None}
+
     def resize(self, size: int) -> None:
         """Make room for minibatches of this size."""
         observations, steps, forbidden = self._ring.rows
-        self._levels = levels = forbidden.shape[2]
+        levels = forbidden.shape[2]
         row_bytes = 2 * (observations[0, 0].nbytes + levels) + 2 * steps.itemsize
         guard = allocating(size * row_bytes, f"A batch of {size:,}", "Lower batch_size")
         with guard if size * row_bytes > _SMALL else nullcontext():
             dimensions = steps["action"].shape[1]
             self._batch = empty_minibatch(size, observations, dimensions, levels, self._dtype)
-            self.ends, self._weights = np.zeros((2, size), np.int64), np.zeros(size)
+            self._weights, self.ends = np.zeros(size), np.zeros((2, size), np.int64)
+            """Where in the ring the latest minibatch's returns begin (NOW) and end (NEXT)."""
         self.slots = self.ends[NOW]
-        """Where in the ring the latest minibatch's returns begin. `ends` adds where they end."""
+        self._rows: Rows | None = None
 
-    def draw(
-        self,
-        steps: int,
-        episodes: int,
-        n_step: int,
-        tolerance: float = math.inf,
-        limit: float = math.inf,
-        scale: float = 1.0,
-        oldest: int = 0,
-    ) -> Minibatch:
-        """Return a minibatch of the steps numbered `oldest` or more, for an agent of this age.
+    def _pin(self) -> None:
+        """Follow the ring's arrays, which are new after its first mask or a loaded state."""
+        self.resize(len(self.slots))
+        rows, ends, batch = self._ring.rows, self.ends, self._batch
+        dice = self._ring.dice if self.priorities is None else self._ring.dice[:0]
+        self._gather = pinned(gather, rows, ends, batch, dice, later=(0, 0, 0, (1, *WHOLE)))
+        self._remember = pinned(remember, rows.steps, ends, batch.numbers, later=(0, 0.0))
+        self._rows = rows
 
-        The arguments between are `kernels.gather`'s.
-        """
+    def draw(self, steps: int, episodes: int, returns: Returns, oldest: int = 0) -> Minibatch:
+        """Return a minibatch of the steps numbered `oldest` or more, for an agent of this age."""
         ring, priorities = self._ring, self.priorities
-        if ring.rows.forbidden.shape[2] != self._levels:  # the first mask has come
-            self.resize(len(self.slots))
+        if ring.rows is not self._rows:
+            self._pin()
+        batch = self._batch
         if priorities is None:
-            ring.draw(self.slots, oldest)
+            self._gather(ring.added, oldest, self._stamp, returns)
         else:
             beta = current(priorities.settings.beta, steps, episodes)
             priorities.draw(self.slots, self._weights, beta, oldest)
-        batch = self._batch
-        observations, stored, forbidden = ring.rows
-        returns = n_step, tolerance, limit, scale
-        gather(observations, stored, forbidden, self.ends, *batch, self._stamp, *returns)
-        if priorities is not None:
+            self._gather(ring.added, oldest, self._stamp, returns)
             batch.numbers[WEIGHT, : len(self.slots)] = self._weights
         if ring.frames is None:
             return batch
@@ -73,10 +75,9 @@ class Sampler:
 
     def remember(self, scale: float) -> None:
         """Keep what the learner wrote into the latest minibatch, whose rewards had this scale."""
-        numbers = self._batch.numbers
-        remember(self._ring.rows.steps, self.ends, numbers, self._stamp, scale)
+        self._remember(self._stamp, scale)
         if self.priorities is not None:
-            self.priorities.update(self.slots, numbers[ERROR])
+            self.priorities.update(self.slots, self._batch.numbers[ERROR])
 
     def set_joins(self, joins: Array) -> None:
         """Decide anew whether returns run on through the latest minibatch's first steps."""

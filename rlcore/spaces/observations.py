@@ -36,18 +36,19 @@ class ObservationCoder:
         self.feature_count = sum(prod(leaf.feature_shape) for leaf in self.leaves)
         is_short_vector = isinstance(space, spaces.Box) and self.width <= SHORT
         self._quick_shape = space.shape if is_short_vector and space.dtype == self.dtype else None
-        self._latest = b"", np.empty(0)
+        self._latest = np.empty(0), b"", np.empty(0)
 
     def row(self, obs: Any, name: str) -> Array:
         """Return one observation as a row, which shares no memory with it and is never changed."""
+        latest, content, row = self._latest  # each comes thrice: as next_obs, to act, and as obs
+        if obs is latest and obs.tobytes() == content:
+            return row
         if type(obs) is ndarray and obs.shape == self._quick_shape and obs.dtype == self.dtype:
-            # Each observation comes three times: as next_obs, to act, and as obs.
-            content, row = self._latest
             if (given := obs.tobytes()) == content:
                 return row
             row = obs.flatten()
             if isfinite(sum(row.tolist(), 0.0)):
-                self._latest = given, row
+                self._latest = obs, given, row
                 return row
         return self.rows(obs, name, ())
 

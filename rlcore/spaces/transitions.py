@@ -207,9 +207,11 @@ def _single(value: Any, name: str) -> float:
 
 
 def _reward(value: Any, name: str) -> float:
-    plain = type(value) is int or isinstance(value, float)
-    reward = value if plain else _single(value, name)
-    if not -LARGEST_REWARD <= reward <= LARGEST_REWARD:
+    if isinstance(value, float):  # NumPy's own are slow to compare
+        reward = float(value)
+    else:
+        reward = value if type(value) is int else _single(value, name)
+    if not abs(reward) <= LARGEST_REWARD:
         raise ValueError(f"{name} must be finite (within ±{LARGEST_REWARD:.1e}), not {value}")
     return float(reward)
 

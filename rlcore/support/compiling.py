@@ -17,6 +17,7 @@ _KERNEL_SOURCES = (
     "schedules.py",
     "support/compil*.py",
     "support/kernel_cache.py",
+    "support/pinning.py",
 )
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
 from itertools import compress
 from threading import RLock
 from types import MappingProxyType
@@ -215,14 +214,18 @@ class DQN(BuiltInAgent):
         self._steps += 1
         self._episodes += ended
         if stored >= settings.learning_starts and self._steps % settings.train_every == 0:
-            if self.guard is None and not self._explores:
-                self.set_guard(Guard(settings, self.reader, self.experience))
-            elif self.guard and self._explores and self.guard.is_outgrown(settings.train_every):
-                self.set_guard(None)
+            if (self.guard is None) != self._explores:
+                self._review_guard()
             self._update(self._steps, 1.0)
         if settings.target_every and self._steps % settings.target_every == 0:
             self.learner.copy_to_target()
             self.experience.sampler.forget_values()
+
+    def _review_guard(self) -> None:
+        if self.guard is None:
+            self.set_guard(Guard(self.resolved, self.reader, self.experience))
+        elif self.guard.is_outgrown(self.resolved.train_every):
+            self.set_guard(None)
 
     def rehearse(self, slowdown: float) -> None:
         # An update without a new step. Schedules go by the steps that it would have taken online.
@@ -233,19 +236,22 @@ class DQN(BuiltInAgent):
                 self.learner.copy_to_target()
 
     def _update(self, steps: int, slowdown: float) -> None:
-        settings, learner, age = self.resolved, self.learner, (steps, self._episodes)
+        settings, learner, experience = self.resolved, self.learner, self.experience
         average_rate = settings.average_rate
         if average_rate:  # a young average forgets faster, or the initial weights would linger
             young = _AVERAGE_WARM_UP / (_AVERAGE_WARM_UP + learner.updates)
             average_rate = max(average_rate, young)
-        rate = current(settings.learning_rate, *age) * slowdown
+        rate = current(settings.learning_rate, steps, self._episodes) * slowdown
         rates = rate, settings.target_rate or 0.0, average_rate
-        batch = self.experience.draw(learner, *age)
-        update = learner.update if self.guard is None else partial(self.guard.update, learner)
-        loss, value, error = update(batch, rates)
-        unit = 1 / self.scaling.rewards.scale
-        self.experience.remember(value * unit, error * unit)
-        self.tally.add(loss * unit * unit, value * unit, error * unit)
+        batch = experience.draw(learner, steps, self._episodes)
+        if self.guard is None:
+            loss, value, error = learner.update(batch, rates)
+        else:
+            loss, value, error = self.guard.update(learner, batch, rates)
+        scale = self.scaling.rewards.scale
+        value, error = value / scale, error / scale
+        experience.remember(value, error)
+        self.tally.add(loss / scale / scale, value, error)
 
     def preferences_of(self, state: Array, greedy: bool) -> list[float]:
         values: list[float] = self.preferences(state[None], greedy).tolist()[0]

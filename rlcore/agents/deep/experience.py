@@ -24,7 +24,8 @@ class Experience:
     """The replay, with the scaling and the cuts that turn its steps into samples."""
 
     def __init__(self, settings: Settings, reader: Reader, generator: np.random.Generator) -> None:
-        self._settings = settings
+        self._has_terminated = False
+        self._follow(settings)
         self.ring = Ring(reader, settings.buffer_size, "buffer_size", generator)
         self.sampler = Sampler(self.ring, settings.prioritized, np.float32)
         self.sampler.resize(settings.batch_size)
@@ -39,13 +40,25 @@ class Experience:
         self.sampler.forget_values()
         if settings.gamma != self._settings.gamma:
             self.ring.rediscount(settings.gamma)
+        self._follow(settings)
+
+    def _follow(self, settings: Settings) -> None:
         self._settings = settings
+        self._values_move = settings.target_rate or settings.double or settings.standardise
+        narrowing = 1 - settings.advantage
+        self._refund = 0.0 if self._has_terminated else settings.refund * narrowing
+
+    def _note_termination(self) -> None:
+        """Noise in the gaps raises every value but an ending's, which would then be shunned."""
+        self._has_terminated, self._refund = True, 0.0
 
     def add(self, latest: Array, step: Transition, joins: bool) -> None:
         """Store a step. Unless it `joins`, no return runs on through it."""
         if self._settings.standardise and latest[0] < 0:
             self._calibration.drift.note_start(self.ring.added)
         self.ring.add(latest, step, joins)
+        if not step[3]:
+            self._note_termination()
         if self._settings.limit_rewards:
             self._rewards.track(step[2])
 
@@ -53,39 +66,44 @@ class Experience:
         """`add` a step for each of several copies."""
         for row in np.flatnonzero(latest[steps.copy] < 0) if self._settings.standardise else ():
             self._calibration.drift.note_start(self.ring.added + int(row))
-        self.ring.add_batch(latest, steps, joins)
-        for reward in steps.reward.tolist() if self._settings.limit_rewards else ():
-            self._rewards.track(reward)
+        self._store(latest, steps, joins, True)
 
     def add_logged(self, latest: Array, steps: Transitions, joins: Array, is_new: bool) -> None:
         """Store a stretch of a log. Its order says nothing of drift, or of when rewards began."""
+        self._store(latest, steps, joins, is_new)
+        self._rewards.silent_steps = 0
+
+    def _store(self, latest: Array, steps: Transitions, joins: Array, is_new: bool) -> None:
         self.ring.add_batch(latest, steps, joins)
         for reward in steps.reward.tolist() if is_new and self._settings.limit_rewards else ():
             self._rewards.track(reward)
-        self._rewards.silent_steps = 0
+        if not (self._has_terminated or steps.discount.all()):
+            self._note_termination()
 
     def draw(self, learner: Learner, steps: int, episodes: int, n_step: int = 0) -> Minibatch:
         """Return the next minibatch, after bringing the scaling and the network up to date."""
         settings, rewards, sampler = self._settings, self._rewards, self.sampler
         if self.ring.added >= self._calibration.due:
             self._calibration.run(learner)
-        factor = rewards.adapt_scale() if settings.reward_size else 1
-        if factor != 1 and learner.updates and settings.hidden is not None:
-            learner.scale_outputs(factor)  # keeps the values (van Hasselt et al. 2016)
-        if settings.target_rate or settings.double or settings.standardise or factor != 1:
+        if settings.reward_size and (factor := rewards.adapt_scale()) != 1:
+            sampler.forget_values()
+            if learner.updates and settings.hidden is not None:
+                learner.scale_outputs(factor)  # keeps the values (van Hasselt et al. 2016)
+        elif self._values_move:
             sampler.forget_values()
         # A return also ends before an action that was greedy once, but is now clearly worse.
         tolerance = self._clear_gap if settings.cut_returns else math.inf
-        returns = n_step or settings.n_step, tolerance, rewards.limit, rewards.scale
-        batch = sampler.draw(steps, episodes, *returns, self._oldest_step())
+        returns = n_step or settings.n_step, tolerance, rewards.limit, rewards.scale, self._refund
+        batch = sampler.draw(steps, episodes, returns, rewards.silent_steps and self._oldest_step())
         if self._calibration.drift.is_found:
             self._calibration.drift.correct(batch.observations, self.ring.steps_in(sampler.ends))
         return batch
 
     def remember(self, value: float, error: float) -> None:
         """Keep what the learner found in the latest minibatch. Both are in the reward's units."""
-        clear_gap = max(_ERRORS * error, _SHARE_OF_VALUE * abs(value))
-        self._clear_gap += _GAP_RATE * (clear_gap - self._clear_gap)
+        if self._settings.cut_returns:
+            clear_gap = max(_ERRORS * error, _SHARE_OF_VALUE * abs(value))
+            self._clear_gap += _GAP_RATE * (clear_gap - self._clear_gap)
         self.sampler.remember(self._rewards.scale)
 
     def _oldest_step(self) -> int:
@@ -110,6 +128,7 @@ class Experience:
             "scaling": self.scaling.state_dict(with_rows),
             "calibration": self._calibration.state_dict(with_rows),
             "clear_gap": self._clear_gap,
+            "has_terminated": self._has_terminated,
             "replay": self.ring.state_dict(with_rows),
             **self.sampler.state_dict(with_rows),
         }
@@ -121,3 +140,5 @@ class Experience:
         self.scaling.load_state_dict(state["scaling"])
         self._calibration.load_state_dict(state["calibration"])
         self._clear_gap = checks.number("clear_gap", state["clear_gap"], 0)
+        self._has_terminated = checks.flag("has_terminated", state["has_terminated"])
+        self._follow(self._settings)

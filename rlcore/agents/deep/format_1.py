@@ -18,7 +18,7 @@ _OFF = {
 }
 
 _ADDED: State = {"gentle": False, "rare_from": 0, "factored": False, "guarded": False}
-_ADDED |= dict.fromkeys(("curiosity", "levels", "loss", "seed"))
+_ADDED |= {"refund": False} | dict.fromkeys(("curiosity", "levels", "loss", "seed"))
 
 
 def _linear(duration: int) -> State:
@@ -105,6 +105,7 @@ def upgrade(state: State) -> State:
             "scaling": {**learning["scaling"], "rewards": _rewards(learning["scaling"], replay)},
             "calibration": {"done": 0, "seen": None, "drift": no_drift},
             "clear_gap": 0.0,
+            "has_terminated": True,
             "guard": None,
         },
     }

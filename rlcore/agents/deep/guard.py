@@ -176,6 +176,6 @@ def in_force(settings: Settings, guard: Guard | None) -> Settings:
     Its highest value, from which advantage learning measures, is often a mirage. And its returns
     are another policy's unless they are cut.
     """
-    return (
-        settings.changed(advantage=0.0, cut_returns=True) if guard and guard.crowding else settings
-    )
+    if guard and guard.crowding:
+        return settings.changed(advantage=0.0, cut_returns=True, refund=False)
+    return settings

@@ -48,6 +48,7 @@ _FACTORED = {
     "gamma": 0.99,
     "n_step": 3,
     "cut_returns": False,  # some dimension nearly always explores
+    "refund": True,
     "curiosity": None,
 }
 _OWN_NETWORK = {"reward_size": 0.0, "advantage": 0.0, "gentle": True, "learning_starts": 1000}

@@ -182,6 +182,11 @@ class Settings(settings.Settings):
     """Play greedily from a moving average of the weights (Polyak and Juditsky 1992)."""
     cut_returns: bool = setting(True, flag)
     """End an n-step return before an action that is not greedy (Watkins 1989)."""
+    refund: bool = setting(False, flag)
+    """Add to an n-step return what each later action fell short by (Harutyunyan et al. 2016).
+
+    Only until an episode first terminates.
+    """
     zero_output: bool = setting(True, flag)
     """Start with all values tied at 0, so that actions stay random until a reward is seen."""
     longest_silence: int = setting(1000, count)

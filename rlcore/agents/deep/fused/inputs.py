@@ -23,13 +23,15 @@ from rlcore.support.compiling import kernel
 
 @kernel
 def standardise(
-    observations: Array, known: Array, scaling: Array, dimming: Array, inputs: Array, picks: Array
+    scaling: Array, dimming: Array, inputs: Array, picks: Array, known: Array, observations: Array
 ) -> None:
     """Write the features of every observation NOW, and of those NEXT whose value is not `known`.
 
     Each side's `picks` tell which those are, and last how many. This is the one kernel that is
     compiled for each type of observation.
     """
+    if observations.shape[1] > inputs.shape[1] or observations.shape[2] != len(dimming):
+        raise ValueError("the learner has no room for these observations")
     for side in range(observations.shape[0]):
         count = 0
         for sample in range(observations.shape[1]):

@@ -1,5 +1,8 @@
 """The order in which the kernels are called, to answer a question and to update."""
 
+from functools import partial
+from itertools import pairwise
+
 import numpy as np
 
 from rlcore.agents.deep.fused.arrays import padded
@@ -22,53 +25,71 @@ class Questions:
     """Passes up to `most` rows through the network. It shares only the weights with `Updates`."""
 
     def __init__(
-        self, plan: Plan, parameters: Array, objective: Objective, settings: Settings
+        self,
+        plan: Plan,
+        parameters: Array,
+        scaling: Array,
+        objective: Objective,
+        settings: Settings,
     ) -> None:
         widest = max(plan.columns, objective.layout.levels * settings.atoms)
         self.most = padded(min(_MOST_ROWS, _MOST_NUMBERS // widest + 1), LANES)
-        self._space = space = Workspace(plan, parameters, self.most, learns=False)
-        kinds = (ONLINE, False), (AVERAGE, False), (ONLINE, True)
-        self._starts = space.schedule(*(space.forward(0, p, NOW, noisy) for p, noisy in kinds))
-        self.valuer, self._nothing = (
-            Valuer(objective, space.shop.outputs, self.most),
-            np.empty(0, "f4"),
+        space = Workspace(plan, parameters, self.most, learns=False)
+        kinds = (
+            (ONLINE, False),
+            (AVERAGE if settings.average_rate else ONLINE, False),
+            (ONLINE, True),
         )
+        self._starts = space.schedule(*(space.forward(0, p, NOW, noisy) for p, noisy in kinds))
+        self._read, self._run = space.reader(scaling, np.empty(0, np.float32)), space.run
+        self.valuer = Valuer(objective, space.shop.outputs, self.most)
 
-    def ask(self, rows: Array, scaling: Array, averaged: bool, noise: int | None) -> None:
-        """Compute the outputs, which the `valuer` reads."""
-        space, first = self._space, self._starts[averaged if noise is None else 2]
-        space.read(rows[None], self._nothing, scaling)
-        space.run(first, first + (len(rows) + LANES - 1) // LANES, noise or 0, NO_RATES)
+    def ask(self, rows: Array, averaged: bool, noise: int | None) -> Array:
+        """See `Learner.values`. The `valuer` keeps the outputs."""
+        count, first = len(rows), self._starts[averaged if noise is None else 2]
+        self._read(rows[None])
+        self._run(first, first - (count // -LANES), noise or 0, NO_RATES)
+        self.valuer.find(count)
+        return self.valuer.values[:count].copy()
 
 
 class Updates:
     """Learns from minibatches of the settings' size."""
 
     def __init__(
-        self, plan: Plan, parameters: Array, objective: Objective, settings: Settings
+        self,
+        plan: Plan,
+        parameters: Array,
+        scaling: Array,
+        objective: Objective,
+        settings: Settings,
     ) -> None:
-        count = settings.batch_size
+        count, self._scaling, self._is_shared = settings.batch_size, scaling, settings.threads > 1
         self._space = space = Workspace(plan, parameters, count, True, settings.threads)
         passes = space.forward(1, TARGET, NEXT)  # in the order of `Passes`
         passes += space.forward(2, TARGET, NOW) if objective.advantage else []
         passes += space.forward(3, ONLINE, NEXT) if objective.double else []
         passes += space.forward(0, ONLINE, NOW, is_noisy=True, keeps=True)
-        self._starts = space.schedule(passes, space.backward(), space.improve())
+        stages = pairwise(space.schedule(passes, space.backward(), space.improve()))
+        self._forward, self._backward, self._improve = (partial(space.run, *s) for s in stages)
         # One number must be all there is to know of a next state, and the target alone decide it.
         remembers = settings.atoms == 1 and not settings.double
         self._teacher = Teacher(objective, space.shop.outputs, count, remembers)
+        self._batch: Minibatch | None = None
 
-    def run(
-        self, batch: Minibatch, scaling: Array, rates: Rates, number: int
-    ) -> tuple[float, float, float]:
+    def run(self, batch: Minibatch, rates: Rates, number: int) -> tuple[float, float, float]:
         """Make the update with this number. See `Learner.update`."""
-        space, (forward, backward, improve, end) = self._space, self._starts
-        space.call_helpers()
-        space.read(batch.observations, self._teacher.take(batch), scaling)
-        space.run(forward, backward, number, rates)
-        figures: tuple[float, float, float] = self._teacher.teach()
-        if not space.run(backward, improve, number, rates) + figures[0] < _LARGEST:
-            space.shop.outputs[...] = 0  # those of remembered samples are not written again
+        if batch is not self._batch:  # a sampler fills the same one each time
+            self._teach = self._teacher.lesson(batch)
+            self._read = self._space.reader(self._scaling, self._teacher.known(batch))
+            self._batch = batch
+        if self._is_shared:
+            self._space.call_helpers()
+        self._read(batch.observations)
+        self._forward(number, rates)
+        figures = self._teach()
+        if not self._backward(number, rates) + figures[0] < _LARGEST:
+            self._space.shop.outputs[...] = 0  # those of remembered samples are not written again
             raise diverged()
-        space.run(improve, end, number, rates)
+        self._improve(number, rates)
         return figures

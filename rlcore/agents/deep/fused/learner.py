@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from rlcore.support.memory import allocating, require_memory
 
 if TYPE_CHECKING:
     import torch
+
+Job = TypeVar("Job", Questions, Updates)
 
 
 class FusedLearner(Learner):
@@ -60,13 +62,17 @@ class FusedLearner(Learner):
         for job in ("_questions", "_updates"):
             vars(self).pop(job, None)
 
+    def _job(self, kind: type[Job]) -> Job:
+        arrays = self._parameters, self._scaling.table
+        return kind(self._plan, *arrays, self.objective, self.settings)
+
     @cached_property
     def _questions(self) -> Questions:
-        return Questions(self._plan, self._parameters, self.objective, self.settings)
+        return self._job(Questions)
 
     @cached_property
     def _updates(self) -> Updates:
-        return Updates(self._plan, self._parameters, self.objective, self.settings)
+        return self._job(Updates)
 
     @property
     def network(self) -> "torch.nn.Module":
@@ -76,20 +82,22 @@ class FusedLearner(Learner):
         questions = self._questions
         if len(rows) > questions.most:
             return self.in_pieces(rows, averaged, noise, questions.most)
-        self._mirror.take_changes()
-        questions.ask(rows, self._scaling.table, averaged and self.is_averaging, noise)
-        return questions.valuer.values(len(rows))
+        if self._mirror.copies:
+            self._mirror.take_changes()
+        return questions.ask(rows, averaged, noise)
 
     def outputs(self, row: Array, averaged: bool) -> Array:
-        self._mirror.take_changes()
-        self._questions.ask(row[None], self._scaling.table, averaged and self.is_averaging, None)
+        self.values(row[None], averaged)
         return self._questions.valuer.first_outputs()
 
     def update(self, batch: Minibatch, rates: Rates) -> tuple[float, float, float]:
-        self.cover(batch)
-        self._mirror.take_changes()
-        figures = self._updates.run(batch, self._scaling.table, rates, self.updates + 1)
-        self._mirror.show_changes()
+        if self.settings.distribution:
+            self.cover(batch)
+        if self._mirror.copies:
+            with self.opened():
+                figures = self._updates.run(batch, rates, self.updates + 1)
+        else:
+            figures = self._updates.run(batch, rates, self.updates + 1)
         self.updates += 1
         return figures
 

@@ -22,7 +22,8 @@ class Mirror:
         self, online: Weights, settings: Settings, coder: ObservationCoder, layout: Layout
     ) -> None:
         self._online, self._recipe = online, (settings, coder, layout)
-        self._copies: Weights = {}
+        self.copies: Weights = {}
+        """Empty while nobody holds a tensor. Then there are no changes to take or show."""
         self._lent: list[weakref.ref[Any]] = []
         self._module: Any = lambda: None
 
@@ -33,8 +34,8 @@ class Mirror:
         module: torch.nn.Module | None = self._module()
         if module is None:
             self.take_changes()
-            self._copies = self._copies or {name: w.copy() for name, w in self._online.items()}
-            lent = {name: copy.view() for name, copy in self._copies.items()}
+            self.copies = self.copies or {name: w.copy() for name, w in self._online.items()}
+            lent = {name: copy.view() for name, copy in self.copies.items()}
             module = built_in_network(lent, *self._recipe)
             self._lent += map(weakref.ref, lent.values())  # each lives as long as its tensor
             self._module = weakref.ref(module)
@@ -42,13 +43,13 @@ class Mirror:
 
     def take_changes(self) -> None:
         """Call before the weights are read."""
-        if self._copies:
-            for name, copy in self._copies.items():
+        if self.copies:
+            for name, copy in self.copies.items():
                 self._online[name][...] = copy
             self._lent = [view for view in self._lent if view() is not None]
-            self._copies = self._copies if self._lent else {}
+            self.copies = self.copies if self._lent else {}
 
     def show_changes(self) -> None:
         """Call after the weights were written."""
-        for name, copy in self._copies.items():
+        for name, copy in self.copies.items():
             copy[...] = self._online[name]

@@ -26,6 +26,7 @@ from rlcore.agents.deep.fused.vectors import (
 from rlcore.agents.deep.learner import Rates
 from rlcore.protocol import Array
 from rlcore.support.compiling import kernel
+from rlcore.support.pinning import unpin
 
 FORWARD, BACKWARD, IMPROVE = range(3)
 _DONE, _OPEN, _TAKEN = range(3)
@@ -102,11 +103,12 @@ def _perform(shop: Shop, noise: Array | None, task: Any, worker: int) -> None:
 
 
 @kernel
-def run(shop: Shop, noise: Array | None, first: int, last: int, number: int, rates: Rates) -> float:
+def run(fixed: Any, first: int, last: int, number: int, rates: Rates) -> float:
     """Get a range of independent tasks done, and return the sum of the panels' bounds.
 
-    `number` counts the updates, and seeds the noise.
+    `fixed` are the shop and the table of noise. `number` counts the updates, and seeds the noise.
     """
+    shop, noise = unpin(fixed)
     store(shop.states, len(shop.tasks), number)
     if shop.tasks[first].kind == IMPROVE:
         set_rates(shop.rates, rates, number)
@@ -126,9 +128,9 @@ def run(shop: Shop, noise: Array | None, first: int, last: int, number: int, rat
 
 
 @partial(kernel, nogil=True)
-def assist(shop: Shop, noise: Array | None, worker: int) -> None:
+def assist(fixed: Any, worker: int) -> None:
     """Take open tasks, from the end that the caller reaches last, until none come any more."""
-    idle = 0
+    (shop, noise), idle = unpin(fixed), 0
     while idle < _PATIENCE:
         idle += 1
         for task in range(len(shop.tasks) - 1, -1, -1):

@@ -1,10 +1,12 @@
 """The objective of `targets.py` as kernels. Each combination of its parts is compiled apart."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlcore.agents.deep.fused.arrays import aligned_zeros, bound, padded
+from rlcore.agents.deep.fused.arrays import aligned_zeros, padded
 from rlcore.agents.deep.fused.tracing import over_samples
 from rlcore.agents.deep.fused.vectors import LANES
 from rlcore.agents.deep.targets import Objective, Passes, Steps, with_arrays
@@ -19,8 +21,10 @@ from rlcore.replay.minibatch import (
     REWARD,
     WEIGHT,
     Minibatch,
+    empty_minibatch,
 )
 from rlcore.support.compiling import kernel
+from rlcore.support.pinning import pinned, unpin
 
 
 class _Goal(NamedTuple):
@@ -79,14 +83,25 @@ def _teach(goal: _Goal, sheet: _Sheet) -> None:
 
 
 @kernel
-def _teach_all(goal: _Goal, sheet: _Sheet, room: Array, count: int) -> tuple[float, float, float]:
-    """Fill in the sheet from its outputs, and return the means of its figures."""
-    _teach(goal, sheet, room, count)
+def _teach_all(
+    fixed: Any, actions: Array, forbidden: Array, numbers: Array
+) -> tuple[float, float, float]:
+    """Fill in a minibatch's sheet from the outputs, and return the means of its figures."""
+    goal, outputs, taken, allowed, figures, room = unpin(fixed)
+    dimensions, count = actions.shape
+    for dimension in range(dimensions):
+        for sample in range(count):
+            taken[dimension, sample] = actions[dimension, sample]
+    for end in range(2 if forbidden.shape[2] else 0):
+        for sample in range(count):
+            for level in range(forbidden.shape[2]):
+                allowed[end, level, sample] = not forbidden[end, sample, level]
+    _teach(goal, _Sheet(outputs, taken, allowed, numbers, figures), room, count)
     loss = value = error = 0.0
     for sample in range(count):
-        loss += sheet.figures[0, sample]
-        value += sheet.figures[1, sample]
-        error += sheet.figures[2, sample]
+        loss += figures[0, sample]
+        value += figures[1, sample]
+        error += figures[2, sample]
     return loss / count, value / count, error / count
 
 
@@ -97,9 +112,13 @@ def _find_values(goal: _Goal, arrays: Any) -> None:
 
 
 @kernel
-def _find_all_values(goal: _Goal, outputs: Array, values: Array, room: Array, count: int) -> None:
-    """Write each level's value, from the outputs of the first pass."""
-    _find_values(goal, (outputs, values), room, count)
+def _find_all_values(fixed: Any, count: int) -> None:
+    """Write each sample's values, from the outputs of the first pass."""
+    goal, outputs, columns, room, values = unpin(fixed)
+    _find_values(goal, (outputs, columns), room, count)
+    for sample in range(count):
+        for level in range(len(columns)):
+            values[sample, level] = columns[level, sample]
 
 
 class _Reader:
@@ -122,15 +141,11 @@ class Valuer(_Reader):
 
     def __init__(self, objective: Objective, outputs: Array, count: int) -> None:
         super().__init__(objective, outputs, count)
-        self._values = aligned_zeros(objective.layout.levels, self._width)
-        self._find = bound(
-            _find_all_values, self._goal, outputs, self._values, self._room, later=(0,)
-        )
-
-    def values(self, count: int) -> Array:
-        """Return the first samples' values."""
-        self._find(count)
-        return self._values[:, :count].T.copy()
+        columns = aligned_zeros(objective.layout.levels, self._width)
+        self.values = np.zeros((count, len(columns)), np.float32)
+        fixed = self._goal, outputs, columns, self._room, self.values
+        self.find = pinned(_find_all_values, *fixed, later=(0,))
+        """Fills in the `values` of so many samples."""
 
     def first_outputs(self) -> Array:
         """Return the first sample's outputs, (levels, atoms)."""
@@ -142,30 +157,29 @@ class Teacher(_Reader):
 
     def __init__(self, objective: Objective, outputs: Array, count: int, remembers: bool) -> None:
         super().__init__(objective, outputs, count, remembers)
-        self._actions = aligned_zeros(objective.layout.dimensions, self._width)
-        self._allowed = aligned_zeros(2, objective.layout.levels, self._width)
-        self._numbers, self._is_masked = np.empty(0), True
-        self._own_actions, self._unknown = self._actions[:, :count], np.full(count, np.nan, "f4")
+        dimensions, levels = objective.layout.dimensions, objective.layout.levels
+        taken, figures = (aligned_zeros(n, self._width) for n in (dimensions, 3))
+        self._allowed = aligned_zeros(2, levels, self._width)
+        self._unknown = np.full(count, np.nan, np.float32)
+        self._model = empty_minibatch(count, np.empty(0), dimensions, levels, np.float32)
+        fixed = self._goal, outputs, taken, self._allowed, figures, self._room
+        self._teach = pinned(_teach_all, *fixed, later=self._model[1:])
 
-    def _bind(self, numbers: Array) -> None:
-        """Work on these numbers in place. A sampler gives the same array each time."""
-        is_plain = numbers.dtype == np.float32 and numbers.flags.c_contiguous
-        if not (is_plain and len(numbers) > GAP and numbers.shape[1] >= self._width):
-            raise ValueError(f"the learner takes minibatches of {self._count} samples in float32")
-        figures = aligned_zeros(3, self._width)
-        sheet = _Sheet(self.outputs, self._actions, self._allowed, numbers, figures)
-        self.teach = bound(_teach_all, self._goal, sheet, self._room, self._count)
-        """Fills in the slopes and the minibatch's numbers, and returns the update's figures."""
-        self._known = numbers[NEXT_VALUE] if self._goal.remembers else self._unknown
-        self._numbers = numbers
+    def lesson(self, batch: Minibatch) -> Callable[[], tuple[float, float, float]]:
+        """Return a function that fills in the slopes and the numbers, and returns the figures.
 
-    def take(self, batch: Minibatch) -> Array:
-        """Prepare to `teach`, and return the next values that need no pass, with NaN for others."""
-        _, actions, forbidden, numbers = batch
-        if numbers is not self._numbers:
-            self._bind(numbers)
-        self._own_actions[...] = actions
-        if forbidden.size or self._is_masked:
-            self._is_masked = forbidden.size > 0
-            self._allowed[..., : self._count] = ~forbidden.mT if self._is_masked else 1
-        return self._known
+        It works on the minibatch in place, until the next call.
+        """
+        for array, model in zip(batch[1:], self._model[1:], strict=True):
+            is_alike = array.shape == model.shape or array.shape == (2, self._count, 0)
+            if not (is_alike and array.dtype == model.dtype and array.flags.c_contiguous):
+                raise ValueError(
+                    f"the learner takes {self._count} samples, as a sampler gives them"
+                )
+        if not batch.forbidden.size:
+            self._allowed[...] = 1
+        return partial(self._teach, *batch[1:])
+
+    def known(self, batch: Minibatch) -> Array:
+        """Return a view of the next values that need no pass, with NaN for the others."""
+        return batch.numbers[NEXT_VALUE] if self._goal.remembers else self._unknown

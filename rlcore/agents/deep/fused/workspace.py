@@ -1,7 +1,8 @@
 """The arrays and tasks for batches of one size, and the threads that work on them."""
 
 import math
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from itertools import accumulate, pairwise
 from threading import Thread
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlcore import rules
-from rlcore.agents.deep.fused.arrays import aligned_zeros, bound, padded
+from rlcore.agents.deep.fused.arrays import aligned_zeros, padded
 from rlcore.agents.deep.fused.inputs import standardise
 from rlcore.agents.deep.fused.network import NOISE_SIZE
 from rlcore.agents.deep.fused.optimiser import RATES_SIZE
@@ -17,6 +18,7 @@ from rlcore.agents.deep.fused.plan import Plan, record
 from rlcore.agents.deep.fused.tasks import BACKWARD, FORWARD, IMPROVE, Shop, assist, run
 from rlcore.agents.deep.fused.vectors import HALF, LANES
 from rlcore.protocol import Array
+from rlcore.support.pinning import pinned
 
 NO_RATES = 0.0, 0.0, 0.0
 _TASK_WEIGHTS = 8192  # whose gradient stays in the first-level cache
@@ -149,18 +151,15 @@ class Workspace:
         """Take lists of independent tasks, and return where each starts and the last ends."""
         tasks = np.array([task for stage in stages for task in stage], _TASK)
         self.shop = self.shop._replace(tasks=tasks, states=np.zeros(len(tasks) + 1, np.int64))
-        self.run = bound(run, self.shop, self._noise, later=(0, 0, 0, NO_RATES))
+        self.run = pinned(run, self.shop, self._noise, later=(0, 0, 0, NO_RATES))
         if self._helpers:
-            self._assist = bound(assist, self.shop, self._noise, later=(0,))
+            self._assist = pinned(assist, self.shop, self._noise, later=(0,))
         return list(accumulate(map(len, stages), initial=0))
 
-    def read(self, observations: Array, known: Array, scaling: Array) -> None:
-        """Take in the observations of each side. See `standardise`."""
-        shop, dimming = self.shop, self._plan.dimming
-        _, samples, columns = observations.shape
-        if samples > shop.inputs.shape[1] or columns != len(dimming):
-            raise ValueError(f"the learner has no room for rows of shape {(samples, columns)}")
-        standardise(observations, known, scaling, dimming, shop.inputs, shop.picks)
+    def reader(self, scaling: Array, known: Array) -> Callable[[Array], None]:
+        """Return a function that takes in the observations of each side. See `standardise`."""
+        shop = self.shop
+        return partial(standardise, scaling, self._plan.dimming, shop.inputs, shop.picks, known)
 
     def call_helpers(self) -> None:
         """Start the threads that have ended for lack of work, or were left behind by a fork."""

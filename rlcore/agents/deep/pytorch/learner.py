@@ -152,19 +152,18 @@ class TorchLearner(Learner):
         """Fill in the batch's numbers, and return the outputs' slopes and the update's figures."""
         (_, actions, forbidden, numbers), count = batch, batch.actions.shape[1]
         if self._teacher is not None:
-            self._teacher.take(batch)
             sheets = self._teacher.outputs[..., :count].transpose(0, 3, 1, 2)
             for sheet, outputs in zip(sheets, passes, strict=False):
                 if outputs is not None:
                     sheet[...] = self.plain(outputs)
-            figures = torch.tensor(self._teacher.teach())
+            figures = torch.tensor(self._teacher.lesson(batch)())
             return torch.from_numpy(sheets[-1].copy()), figures
         model, objective = self.model, self.on_device
         masks = model.send(~forbidden) if forbidden.size else (None, None)
         steps = Steps(model.send(actions.T), *model.tensor(numbers[:NEXT_VALUE, :count]), *masks)
         verdict = objective.judge(passes, steps, *objective.look_ahead(passes, steps))
         numbers[GAP] = math.nan  # unknown: reading it would make the host wait for a device
-        if self.settings.prioritized or not self._queues:
+        if self.settings.prioritized or self.settings.refund or not self._queues:
             results = torch.stack([verdict.surprise, verdict.gap]).nan_to_num(0, 0, 0)
             numbers[ERROR : GAP + 1, :count] = self.plain(results)
         figures = torch.stack([verdict.loss, verdict.value, verdict.error.abs()]).mean(1)
