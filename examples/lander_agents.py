@@ -77,7 +77,7 @@ def published_table(env, seed):
     )
 
 
-TILE_STEPS = 1_500_000
+TILE_STEPS = 2_500_000
 
 
 def best_table(env, seed):
@@ -89,7 +89,7 @@ def best_table(env, seed):
         tilings=3,
         groups=[(*triple, 6, 7) for triple in combinations(range(6), 3)],
     )
-    return rlcore.QTable(
+    return MirroredTable(
         env.observation_space,
         env.action_space,
         discretizer=tiles,
@@ -103,17 +103,18 @@ def best_table(env, seed):
     )
 
 
-class Mirrored:
-    """Shows a table each step twice: as it was, and with left and right swapped."""
+class MirroredTable(rlcore.QTable):
+    """Learns from each step twice: as it was, and with left and right swapped."""
 
-    def __init__(self, table):
-        self._table, self._image = table, table.stream()
-        self.act = table.act
-        self.state_dict, self.load_state_dict = table.state_dict, table.load_state_dict
+    def __init__(self, *spaces, **keywords):
+        super().__init__(*spaces, **keywords)
+        self.image = self.stream()
 
-    def observe(self, obs, action, reward, next_obs, *ends):
-        self._table.observe(obs, action, reward, next_obs, *ends)
-        self._image.observe(mirror(obs), (0, 3, 2, 1)[action], reward, mirror(next_obs), *ends)
+    def observe(self, obs, action, reward, next_obs, *ends, is_image=False):
+        super().observe(obs, action, reward, next_obs, *ends)
+        if not is_image:
+            step = mirror(obs), (0, 3, 2, 1)[action], reward, mirror(next_obs), *ends
+            self.image.observe(*step, is_image=True)
 
 
 MIRROR_ORDER, MIRROR_SIGNS = np.r_[:6, 7, 6], np.float32([-1, 1, -1, 1, -1, -1, 1, 1])
@@ -139,24 +140,26 @@ class HeuristicPilot:
 # For each agent and mode: how to make it, and how long to train it.
 RECIPES = {
     ("dqn", "default"): (default_dqn, {"steps": 300_000}),
-    ("dqn", "best"): (best_dqn, {"steps": 1_200_000}),
+    ("dqn", "best"): (best_dqn, {"steps": 2_400_000}),
     ("dqn", "published"): (published_dqn, {"episodes": PUBLISHED_EPISODES}),
     ("table", "best"): (best_table, {"steps": TILE_STEPS}),
     ("table", "published"): (published_table, {"episodes": 206_000}),
 }
-VALIDATIONS = {("dqn", "published"): {"every": 5000, "episodes": 30}}
+VALIDATIONS = {
+    ("dqn", "published"): {"every": 5000, "episodes": 30},
+    ("table", "best"): {"every": 100_000, "episodes": 200},
+}
 VALIDATION_SEED = 1_000_000  # far from those of training and testing
 
 
 def train(recipe, agent, env, seed, folder, callbacks=(), **keywords):
-    """Train an agent. If the recipe has validation, leave it with its best network."""
+    """Train an agent. If the recipe has validation, leave it with its best values."""
     best = folder / "validated.safetensors"
     if validation := VALIDATIONS.get(recipe):
         arena, own_seed = gym.make("LunarLander-v3"), VALIDATION_SEED + seed
         keeper = rlcore.callbacks.Evaluate(arena, **validation, seed=own_seed, keep_best=best)
         callbacks = [*callbacks, keeper]
-    learner = Mirrored(agent) if recipe == ("table", "best") else agent
-    history = rlcore.train(learner, env, seed=seed, callbacks=callbacks, **keywords)
+    history = rlcore.train(agent, env, seed=seed, callbacks=callbacks, **keywords)
     if validation and keeper.means:
         agent.start_from(rlcore.load(best))
     return history

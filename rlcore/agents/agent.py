@@ -8,7 +8,7 @@ import numpy as np
 
 from rlcore import rules
 from rlcore.agents.exploration import best_action, choose_action, random_action
-from rlcore.agents.persistence import Persistent
+from rlcore.agents.resuming import Resumable
 from rlcore.protocol import Agent, Array
 from rlcore.schedules import current
 from rlcore.spaces import describe_space
@@ -16,7 +16,7 @@ from rlcore.spaces.transitions import Trajectory, Transitions
 from rlcore.support import checks
 
 
-class BuiltInAgent(Persistent):
+class BuiltInAgent(Resumable):
     """Acting, observing, and the questions that change nothing."""
 
     __slots__ = ()

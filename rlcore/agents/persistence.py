@@ -111,42 +111,6 @@ class Persistent(Configurable):
                 given.setdefault(name, value)
         return self.declaration.from_description(theirs, given)
 
-    def describe_stage(self) -> State:
-        """Return what `resume_checkpoint` needs to come back to the present settings."""
-        known, described = self.declaration.keywords(), self.resolved.describe()
-        settings = {name: described[name] for name in known if known[name].changes}
-        return {"steps": self._steps, "settings": settings, "changed": dict(self._recipe.changed)}
-
-    def resume_checkpoint(self, state: State, stage: State | None) -> bool:
-        """Load a checkpoint's state, and return whether that undid an edit of the values.
-
-        `stage` is for a call that the checkpoint is past. The agent then takes the settings with
-        which that call ended, so that the changes which follow come out as they did before.
-        """
-        is_edited = self._has_edited(state)
-        if is_edited and self._steps not in self._repeating:
-            self._require_own(state)
-            return False
-        self._stage = stage
-        try:
-            self.load_state_dict(state)
-        finally:
-            del self._stage
-        if stage is not None:
-            self._repeating = {
-                self._steps: checks.integer("steps", stage.get("steps", self._steps))
-            }
-        return is_edited
-
-    def _has_edited(self, state: State) -> bool:
-        """Whether this is the agent in the state, with values that were set by hand since."""
-        if not self._steps or state.get("steps") != self._steps:
-            return False
-        state, key = self.upgraded(state), self._values_key
-        has_same_past = checks.equal(state["tally"], self.tally.state_dict())
-        ours = self.learning_state(False)[key]
-        return has_same_past and not checks.equal(state["learning"][key], ours)
-
     def _rebuild(self, settings: Settings) -> None:
         """Take settings that can't change in place, but leave the state's shape as it is."""
         state = self.shared_state(replay=True)

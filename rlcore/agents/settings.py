@@ -5,7 +5,7 @@ The constructor's signature and docstring, `configure`, saving and loading all r
 
 import inspect
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Concatenate, ParamSpec, Self, cast
 
@@ -36,6 +36,8 @@ class Declared:
     """What stands for None in `agent.settings`, where None would ask for the default."""
     saved: bool = True
     """False for what belongs to the machine or the program, and not to the agent."""
+    accepts: Any = None
+    """The type that a user may give, where the check turns that into another."""
 
 
 def setting(default: Any, check: Check, meaning: str = "", **declared: Any) -> Any:
@@ -67,7 +69,7 @@ def count(name: str, value: Any) -> int:
 def levels_setting() -> Any:
     """Declare the keyword, which both families have."""
     meaning = "For a `Box` action, the number of values to choose from: in all dimensions, or each."
-    return setting(None, check_levels, meaning)
+    return setting(None, check_levels, meaning, accepts=int | Sequence[int])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -151,9 +153,11 @@ def takes(
 
     def sign(constructor: Any) -> Any:
         signature, settings = inspect.signature(constructor), cast(type[Settings], declaration)
-        known = [each for each in fields(settings) if each.name in settings.keywords()]
-        kind = inspect.Parameter.KEYWORD_ONLY
-        keywords = [inspect.Parameter(f.name, kind, default=None, annotation=f.type) for f in known]
+        types, kind = {f.name: f.type for f in fields(settings)}, inspect.Parameter.KEYWORD_ONLY
+        keywords = [
+            inspect.Parameter(name, kind, default=None, annotation=declared.accepts or types[name])
+            for name, declared in settings.keywords().items()
+        ]
         constructor.__signature__ = signature.replace(
             parameters=[*list(signature.parameters.values())[:-1], *keywords]
         )

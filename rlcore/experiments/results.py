@@ -51,8 +51,7 @@ class Results:
     """The runs of an experiment. Prints as a table.
 
     Statistics are over the final scores of the runs that did not fail, with 95% intervals. Without
-    `env`, they pool all environments, whose scores should
-    then be `normalised`.
+    `env`, they pool all environments, whose scores should then be `normalised`.
     """
 
     def __init__(self, runs: Sequence[Run]) -> None:

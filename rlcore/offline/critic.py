@@ -9,6 +9,7 @@ from rlcore import rules
 from rlcore.agents.agent import BuiltInAgent
 from rlcore.agents.deep.dqn import DQN
 from rlcore.agents.deep.habits import Habits
+from rlcore.agents.deep.presets import resolve
 from rlcore.offline.columns import chunks, nested
 from rlcore.offline.dataset import Dataset
 from rlcore.protocol import Array
@@ -31,17 +32,21 @@ class Critic:
 
     def __init__(self, agent: Any, dataset: Dataset, gamma: float, seed: int | None) -> None:
         spaces = dataset.observation_space, dataset.action_space
-        levels, factored = None, False
+        stated: dict[str, Any] = {
+            "gamma": gamma,
+            "seed": seed,
+            "buffer_size": max(len(dataset), 128),
+        }
         if isinstance(agent, BuiltInAgent):
             check_spaces(agent, *spaces, "dataset")
-            levels, factored = agent.resolved.levels, agent.resolved.factored
-        reader = Reader(*spaces, gamma, levels, factored)
-        keywords: dict[str, Any] = {"factored": factored} if isinstance(agent, BuiltInAgent) else {}
+            stated |= {"levels": agent.resolved.levels, "factored": agent.resolved.factored}
+        reader = Reader(*spaces, gamma, stated.get("levels"), stated.get("factored", False))
         if levels := reader.actions.box_levels:
-            keywords = {"levels": np.maximum(levels, _FINE_LEVELS)}
-        usual = DQN(*spaces, gamma=gamma, seed=seed, buffer_size=max(len(dataset), 128), **keywords)
+            stated["levels"] = tuple(max(count, _FINE_LEVELS) for count in levels)
+            stated.pop("factored", None)
+        usual = resolve("default", stated, reader)
         self._network = network = DQN.from_preset(
-            usual.resolved.changed(advantage=0.0, cut_returns=True, refund=False), *spaces
+            usual.changed(advantage=0.0, cut_returns=True, refund=False, tied_levels=()), *spaces
         )
         self._dataset, self._reader, self.lengths = dataset, network.reader, dataset.lengths
         taken = network.reader.actions.read(dataset.column("action"), "action", (len(dataset),))

@@ -9,7 +9,7 @@ from gymnasium import Space
 
 from rlcore.protocol import Array, State
 from rlcore.replay.minibatch import DISCOUNT, NEXT, NOW, REWARD, WEIGHT
-from rlcore.replay.priorities import Prioritized
+from rlcore.replay.priorities import ANNEALED, Priorities, Prioritized
 from rlcore.replay.ring import Ring, from_format_1, no_latest_steps
 from rlcore.replay.sampler import WHOLE, Sampler
 from rlcore.schedules import Setting
@@ -159,8 +159,8 @@ class ReplayBuffer:
 class PrioritizedReplayBuffer(ReplayBuffer):
     """A `ReplayBuffer` that favours transitions with large errors (Schaul et al. 2016).
 
-    `alpha`, `beta` and `floor` are as in `Prioritized`. A new transition has the highest priority
-    so far.
+    `alpha`, `beta` and `floor` are as in `Prioritized`, and `beta` rises as in `DQN.classic`. A new
+    transition has the highest priority so far.
     """
 
     def __init__(
@@ -172,14 +172,14 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         n_step: int = 1,
         gamma: float = 0.99,
         alpha: float = Prioritized.alpha,
-        beta: Setting = Prioritized.beta,
+        beta: Setting = ANNEALED,
         floor: float = Prioritized.floor,
         seed: int | None = None,
     ) -> None:
         settings = Prioritized(alpha=alpha, beta=beta, floor=floor)
         spaces = observation_space, action_space
         super().__init__(*spaces, capacity=capacity, n_step=n_step, gamma=gamma, seed=seed)
-        self._sampler = Sampler(self._ring, settings, np.float64)
+        self._sampler = Sampler(self._ring, Priorities(settings, self._ring), np.float64)
 
     def sample(self, batch_size: int) -> Batch:
         """Draw by priority, with replacement. Multiply each one's loss by its `weight`.

@@ -20,8 +20,8 @@ from rlcore.replay.minibatch import (
     WEIGHT,
 )
 from rlcore.replay.rows import copy_row, level_of, prefetch_row
+from rlcore.support.compiled_pins import unpin
 from rlcore.support.compiling import kernel
-from rlcore.support.pinning import unpin
 
 _AHEAD = 12  # samples, for which rows are fetched in advance: a replay is far from the cache
 CUT = np.finfo(np.float32).max

@@ -13,7 +13,7 @@ from rlcore.support.compiled_rules import rules
 from rlcore.support.compiling import compiled
 
 _FRACTIONS = 2**53
-_ANNEALED = LinearSchedule(0.4, 1.0, duration=50_000)
+ANNEALED = LinearSchedule(0.4, 1.0, duration=50_000)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,18 +23,18 @@ class Prioritized:
     Args:
         alpha: In [0, 1]. With 0, all transitions are equally likely.
         beta: How much of the resulting bias the importance weights undo, in [0, 1]: a number or a
-            schedule. By default it rises from 0.4 to 1 over 50,000 steps.
+            schedule. By default all of it, but in `DQN.classic` from 0.4 to 1 over 50,000 steps.
         floor: Keeps a transition without an error from never being drawn.
     """
 
     alpha: float = 0.6
-    beta: Setting = _ANNEALED
+    beta: Setting | None = None
     floor: float = 1e-3
 
     def __post_init__(self) -> None:
         vars(self).update(
             alpha=checks.number("alpha", self.alpha, 0, 1),
-            beta=check_setting("beta", self.beta, 1),
+            beta=None if self.beta is None else check_setting("beta", self.beta, 1),
             floor=checks.positive("floor", self.floor),
         )
 
@@ -88,8 +88,10 @@ def _choose(tree: Array, beta: float, slots: Array, weights: Array) -> None:
 class Priorities:
     """Draws from a ring by priority. A new step has the highest priority so far."""
 
-    def __init__(self, settings: Prioritized, ring: Ring) -> None:
-        self.settings, self._ring = settings, ring
+    def __init__(self, settings: Prioritized, ring: Ring, unbiased: bool = False) -> None:
+        self.settings, self._ring, self._unbiased = settings, ring, unbiased
+        usual: Setting = 1.0 if unbiased else ANNEALED
+        self.beta = usual if settings.beta is None else settings.beta
         self._tree = np.zeros(2 * ring.capacity)
         self._highest = 1.0
         self._first = self._end = 0
@@ -108,6 +110,8 @@ class Priorities:
         self._catch_up(oldest)
         roll(self._ring.dice, _FRACTIONS, slots)
         _choose(self._tree, beta, slots, weights)
+        if self._unbiased:  # or the one rarest sample would set the size of a whole batch's step
+            weights *= len(weights) / weights.sum()
 
     def update(self, slots: Array, errors: Array) -> None:
         """Give stored steps the priorities of their finite errors."""

@@ -8,11 +8,11 @@ import numpy as np
 from rlcore.protocol import Array, State
 from rlcore.replay.kernels import CUT, Returns, gather, remember
 from rlcore.replay.minibatch import ERROR, NOW, WEIGHT, Minibatch, empty_minibatch
-from rlcore.replay.priorities import Priorities, Prioritized
+from rlcore.replay.priorities import Priorities
 from rlcore.replay.ring import Ring, Rows
 from rlcore.schedules import current
+from rlcore.support.compiled_pins import pinned
 from rlcore.support.memory import allocating
-from rlcore.support.pinning import pinned
 
 WHOLE = math.inf, math.inf, 1.0, 0.0
 """After `n_step`, the `Returns` that are just the sums of the rewards."""
@@ -22,9 +22,9 @@ _SMALL = 2**20  # bytes; asking how much memory there is would cost more than dr
 class Sampler:
     """Draws uniformly or by priority, into one minibatch that it reuses."""
 
-    def __init__(self, ring: Ring, prioritized: Prioritized | None, dtype: type) -> None:
+    def __init__(self, ring: Ring, priorities: Priorities | None, dtype: type) -> None:
         self._ring, self._dtype = ring, dtype
-        self.priorities = None if prioritized is None else Priorities(prioritized, ring)
+        self.priorities = priorities
         self._stamp = 1
         self.resize(0)
 
@@ -64,7 +64,7 @@ class Sampler:
         if priorities is None:
             self._gather(ring.added, oldest, self._stamp, returns)
         else:
-            beta = current(priorities.settings.beta, steps, episodes)
+            beta = current(priorities.beta, steps, episodes)
             priorities.draw(self.slots, self._weights, beta, oldest)
             self._gather(ring.added, oldest, self._stamp, returns)
             batch.numbers[WEIGHT, : len(self.slots)] = self._weights

@@ -17,7 +17,7 @@ _KERNEL_SOURCES = (
     "schedules.py",
     "support/compil*.py",
     "support/kernel_cache.py",
-    "support/pinning.py",
+    "support/pins.py",
 )
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])

@@ -29,20 +29,23 @@ class Explorer:
         self.has_stopped = self.is_leading = False
         self._turn = 0
         """The steps until it is decided anew who leads; 0 at the next action."""
-        self._plan_wait = self._stay = 0
+        self._plan_wait = self._stay = self._name = 0
 
     def choose(self, state: Any, mask: Array | None) -> Any:
         """Return the action that pulls most, or None to leave the choice to the agent."""
         if self._turn and not self.is_leading:
             return None
-        cell = self._chart.numbers.get(name := self._cells.name(state))
+        self._name = self._cells.name(state)
+        cell = self._chart.numbers.get(self._name)
         if not self._turn:
             self._begin_turn(cell)
         if cell is None or not self.is_leading:
             return None
-        # Crossing a bin takes several steps, so there a tie goes the same way each time.
-        tie = (lambda: name / 2**32) if self._cells.are_bins else self._random
-        return choose_action(self._chart.pulls(cell), mask, 0, tie, self._spans)
+        return choose_action(self._chart.pulls(cell), mask, 0, self._break_tie, self._spans)
+
+    def _break_tie(self) -> float:
+        """Crossing a bin takes several steps, so there a tie goes the same way each time."""
+        return self._name / 2**32 if self._cells.are_bins else self._random()
 
     def _begin_turn(self, cell: int | None) -> None:
         """The cube makes it yield soon once all within reach has been tried a few times."""

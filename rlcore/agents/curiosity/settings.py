@@ -40,4 +40,5 @@ def curiosity_setting(default: Curiosity | None) -> Any:
         "away.",
         parts=(Curiosity,),
         off=False,
+        accepts=bool | Curiosity,
     )

@@ -50,6 +50,8 @@ def make_learner(
     atoms, network = settings.atoms, settings.network
     pairs = settings.batch_size * len(levels) * atoms**2
     require_memory(3 * 4 * pairs, f"The loss of n={atoms:,} returns", "Lower n or batch_size")
+    if max(settings.tied_levels, default=-1) >= sum(levels) - 1:
+        raise ValueError(f"tied_levels={settings.tied_levels} does not fit action_space")
     if network is None:
         weights = initial_weights(settings, coder, sum(levels), generator)
     layout = make_layout(levels)

@@ -10,6 +10,7 @@ from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
 from rlcore.protocol import Array, State
 from rlcore.replay.minibatch import Minibatch
+from rlcore.replay.priorities import Priorities
 from rlcore.replay.ring import Ring
 from rlcore.replay.sampler import Sampler
 from rlcore.spaces.transitions import Reader, Transition, Transitions
@@ -27,7 +28,9 @@ class Experience:
         self._has_terminated = False
         self._follow(settings)
         self.ring = Ring(reader, settings.buffer_size, "buffer_size", generator)
-        self.sampler = Sampler(self.ring, settings.prioritized, np.float32)
+        part = settings.prioritized
+        priorities = part and Priorities(part, self.ring, settings.unbiased)
+        self.sampler = Sampler(self.ring, priorities, np.float32)
         self.sampler.resize(settings.batch_size)
         self.scaling = Scaling(settings, reader.observations)
         self._rewards = self.scaling.rewards

@@ -7,6 +7,8 @@ from rlcore.agents.deep.presets import CLASSIC
 from rlcore.agents.recipe import infer_recipe
 from rlcore.protocol import State
 from rlcore.replay import ring
+from rlcore.replay.priorities import ANNEALED
+from rlcore.support import checks
 from rlcore.support.parts import describe
 
 _OFF = {
@@ -18,7 +20,8 @@ _OFF = {
 }
 
 _ADDED: State = {"gentle": False, "rare_from": 0, "factored": False, "guarded": False}
-_ADDED |= {"refund": False} | dict.fromkeys(("curiosity", "levels", "loss", "seed"))
+_ADDED |= {"refund": False, "tied_levels": (), "unbiased": False}
+_ADDED |= dict.fromkeys(("curiosity", "levels", "loss", "seed"))
 
 
 def _linear(duration: int) -> State:
@@ -66,7 +69,11 @@ def _recipe(settings: State, replay: State) -> State:
         del defaults["buffer_size"]
     for name in ("batch_size", "n_step"):
         defaults[name].append(settings["buffer_size"])
-    return infer_recipe("default" if is_default else "classic", settings, defaults)
+    recipe = infer_recipe("default" if is_default else "classic", settings, defaults)
+    priorities = settings["prioritized"]
+    if priorities and checks.equal(priorities["beta"], describe(ANNEALED)):  # its only default
+        recipe["stated"]["prioritized"] = priorities | {"beta": None}
+    return recipe
 
 
 def _rewards(scaling: State, replay: State) -> State:

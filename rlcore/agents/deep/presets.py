@@ -8,11 +8,13 @@ from rlcore.agents.deep.settings import SMALL_CONTINUOUS_WORLDS, Settings, with_
 from rlcore.replay.ring import bytes_per_row
 from rlcore.schedules import InverseSchedule, LinearSchedule
 from rlcore.spaces import ActionCoder
+from rlcore.spaces.levels import Levels
 from rlcore.spaces.transitions import Reader
 
 _DEFAULT_REPLAY_BYTES = 2**30
 _MOST_JOINT, _MOST_JOINT_LEVELS = 100, 25
 _TRIES = 100
+_REFINED = 5  # levels: both bounds and the middle, and one in each gap
 _PLAIN_NETWORK = {
     "layer_norm": False,
     "standardise": False,
@@ -39,6 +41,7 @@ CLASSIC: dict[str, Any] = {
     "average_rate": 0.0,
     "cut_returns": False,
     "guarded": False,
+    "unbiased": False,
     "longest_silence": 0,
     "rare_from": 0,
     "huber_threshold": 1.0,
@@ -81,6 +84,16 @@ def _for_actions(actions: ActionCoder) -> dict[str, Any]:
     return values | _FACTORED if actions.factored else values
 
 
+def _between_coarse_levels(actions: ActionCoder) -> tuple[int, ...]:
+    spans = (
+        span
+        for leaf, columns in zip(actions.leaves, actions.columns, strict=True)
+        for span in actions.spans[columns]
+        if isinstance(leaf, Levels) and span.stop - span.start == _REFINED
+    )
+    return tuple(level for span in spans for level in range(span.start + 1, span.stop, 2))
+
+
 def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> Settings:
     """Fill in the rest around the keywords given. Only those can conflict."""
     actions = ActionCoder(reader.actions.space, stated.get("levels"))
@@ -88,9 +101,13 @@ def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> Settings:
     stays_joint = "loss" in stated or ("network" in stated and not actions.box_levels)
     is_large_space = len(actions.counts) > 1 and actions.joint_count > most_joint
     factored = stated.get("factored", is_large_space and not stays_joint)
+    refines = factored and preset != "classic" and "network" not in stated
+    if refines and actions.box_levels and "levels" not in stated:
+        actions = ActionCoder(actions.space, tuple(max(n, _REFINED) for n in actions.box_levels))
     stated = stated | {"levels": actions.box_levels, "factored": factored}
     reader = Reader(reader.observations.space, actions.space, 1, actions.box_levels, factored)
     values = dict(CLASSIC) if preset == "classic" else _for_actions(reader.actions)
+    values["tied_levels"] = _between_coarse_levels(reader.actions) if refines else ()
     if images := pictures(reader.observations):
         changes = _LARGE_IMAGES if any(map(is_large, images)) else _SMALL_IMAGES
         values |= {"hidden": changes["hidden"]} if preset == "classic" else changes
@@ -101,7 +118,8 @@ def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> Settings:
             values |= _OWN_NETWORK
     if images or "epsilon" in stated or stated.get("noisy"):
         values["curiosity"] = None
-    if stated.get("noisy"):
+    if stated.get("noisy") and preset == "classic":
+        # The default keeps its ε: the loss shrinks the noise long before exploring is done.
         values["epsilon"] = 0.0
     if isinstance(stated.get("distribution"), Categorical):
         # Its loss has no unit, and it is slow to follow the widened gaps from atom to atom.

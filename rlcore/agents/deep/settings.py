@@ -1,6 +1,6 @@
 """Everything that decides how a DQN learns. The values here are the default preset's."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -127,6 +127,7 @@ class Settings(settings.Settings):
         "`True` or a `Prioritized`, to replay large errors more often.",
         parts=(Prioritized,),
         off=False,
+        accepts=bool | Prioritized,
     )
     distribution: Any = setting(
         None,
@@ -135,12 +136,14 @@ class Settings(settings.Settings):
         "of returns. `False` asks for the plain head.",
         parts=(Categorical, Quantile),
         off=False,
+        accepts=bool | str | Distribution,
     )
     loss: Any = setting(
         None,
         optional(_function),
         "Your own function of the torch tensors `(values, action, target)`, shaped `(batch, "
         "actions)`, `(batch,)` and `(batch,)`, that returns each row's loss.",
+        accepts=Callable,
     )
     noisy: bool = setting(False, flag, "Explore through learnt noise in the dense layers.")
     curiosity: Any = curiosity_setting(SMALL_WORLDS)
@@ -187,6 +190,10 @@ class Settings(settings.Settings):
 
     Only until an episode first terminates.
     """
+    tied_levels: tuple[int, ...] = setting((), _widths)
+    """These levels' values start as the mean of their neighbours'. See `refining.py`."""
+    unbiased: bool = setting(True, flag)
+    """Importance weights average 1 and, unless a `beta` is given, undo the priorities in full."""
     zero_output: bool = setting(True, flag)
     """Start with all values tied at 0, so that actions stay random until a reward is seen."""
     longest_silence: int = setting(1000, count)

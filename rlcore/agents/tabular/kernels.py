@@ -1,8 +1,7 @@
 """The tabular functions, compiled.
 
 A step costs less than Numba's dispatch and reference counting would. So these allocate nothing,
-and are called at their entry points, which take the types on trust. Even unpacking a tuple of
-arrays costs as much as a step, so that is done once, by a `Pin`, and steps get its address.
+and are called at their entry points, which take the types on trust.
 """
 
 import math
@@ -13,11 +12,12 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
 
 from rlcore.agents.tabular import dyna, entries, records, steps
 from rlcore.protocol import Array
 from rlcore.support import compiled_rules  # noqa: F401  # teaches Numba the rules
+from rlcore.support.compiled_pins import Pinned, unpin
 from rlcore.support.compiling import compiled
 
 for _module in (entries, steps, dyna):
@@ -30,28 +30,6 @@ for _module in (entries, steps, dyna):
 _MASK = numba.types.Array(numba.int8, 1, "A")
 """Any array of single bytes."""
 _INT, _FLOAT, _ANY_MASK = numba.int64, numba.float64, numba.optional(_MASK)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _store(_: Any, address: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
-        builder.store(given[1], builder.inttoptr(given[0], given[1].type.as_pointer()))
-        return context.get_dummy_value()
-
-    return numba.none(address, value), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _load(_: Any, address: Any, kind: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
-        pointer = context.get_value_type(kind.instance_type).as_pointer()
-        return builder.load(builder.inttoptr(given[0], pointer))
-
-    return kind.instance_type(address, kind), generate
-
-
-def _pin(address: int, arrays: Any) -> None:
-    _store(address, arrays)
 
 
 def _advance(
@@ -69,7 +47,7 @@ def _advance(
     """`steps.advance`. A window that is not pinned has the address 0."""
     if not window_at:
         return steps.REFUSED
-    memory, window = _load(memory_at, _MEMORY), _load(window_at, _WINDOW)
+    memory, window = unpin(memory_at), unpin(window_at)
     now = memory.everything if mask is None else mask
     then = memory.everything if next_mask is None else next_mask
     step = state, action, reward, next_state, terminated, ended
@@ -78,7 +56,7 @@ def _advance(
 
 def _sole_best(memory_at: int, state: int, given: Array | None) -> int:
     """Return the best allowed action, or -1 unless there is just one."""
-    memory, best, choice = _load(memory_at, _MEMORY), -math.inf, -1
+    memory, best, choice = unpin(memory_at), -math.inf, -1
     mask = memory.everything if given is None else given
     for action in range(len(mask)):
         value = memory.table[state * len(mask) + action]
@@ -109,12 +87,10 @@ _WINDOW = _named(records.Window, _array(records.Head), _GRID, _GRID, _MASK)
 _SEEN = _named(dyna.Seen, _INTS, _GRID, _array(bool, 2), _INTS, _INTS)
 _STEP = _INT, _INT, _FLOAT, _INT, numba.boolean, numba.boolean, _ANY_MASK, _ANY_MASK
 _KERNELS: dict[str, tuple[Any, ...]] = {
-    "pin Memory": (_pin, _INT, _MEMORY),
-    "pin Window": (_pin, _INT, _WINDOW),
-    "advance": (_advance, _INT, _INT, *_STEP),
+    "advance": (_advance, Pinned(_MEMORY), Pinned(_WINDOW), *_STEP),
     "remember": (dyna.remember, _SEEN, _INT, _FLOAT, _FLOAT, _INT, _MASK),
     "plan": (dyna.plan, _MEMORY, _SEEN, _LINE, numba.none),
-    "sole_best": (_sole_best, _INT, _INT, _ANY_MASK),
+    "sole_best": (_sole_best, Pinned(_MEMORY), _INT, _ANY_MASK),
     "tile_values": (_tile_values, _MEMORY, _array(np.int64, 2), _GRID),
 }
 

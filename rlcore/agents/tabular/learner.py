@@ -10,7 +10,7 @@ import numpy as np
 from rlcore import rules
 from rlcore.agents.tabular import dyna, entries, records, steps
 from rlcore.agents.tabular.control import KernelTally, write_settings
-from rlcore.agents.tabular.loading import Pin, has_kernels, kernel
+from rlcore.agents.tabular.loading import has_kernels, kernel
 from rlcore.agents.tabular.pending import Pending
 from rlcore.agents.tabular.records import NEXT, NOW, ROWS, TAIL, Control, Memory, for_python, shared
 from rlcore.agents.tabular.rows import TableRows
@@ -21,6 +21,7 @@ from rlcore.protocol import Array, State
 from rlcore.schedules import OwnSchedule
 from rlcore.spaces.values import numeric
 from rlcore.support import checks
+from rlcore.support.pins import Pin
 
 UNCOMPILED_UPDATES = 1500
 """So many updates take a fifth of the time that loading Numba would."""
@@ -145,6 +146,7 @@ class Learner:
                 status = self._at_random(self._advance_in_python, None, pending.window, *step)
             if status != steps.REFUSED:
                 break
+            self.pendings.add(pending)  # it may be a copied stream's
             pending.make_room(pinned=self.is_compiled)
         if status == steps.CHORES:
             self.do_chores()

@@ -5,10 +5,6 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numpy as np
-
-from rlcore.agents.tabular.records import Memory, Window
-
 
 def has_kernels() -> bool:
     """Whether this process has paid for them already."""
@@ -21,13 +17,3 @@ def kernel(name: str) -> Callable[..., Any]:
     from rlcore.agents.tabular import kernels
 
     return kernels.kernel(name)
-
-
-class Pin:
-    """Keeps a tuple of arrays at an address, in the form that kernels read, while it lives."""
-
-    def __init__(self, arrays: Memory | Window) -> None:
-        words = sum(5 + 2 * array.ndim for array in arrays)  # the size of Numba's array
-        self._arrays, self._room = arrays, np.zeros(2 * words, np.int64)
-        self.address: int = self._room.ctypes.data
-        kernel(f"pin {type(arrays).__name__}")(self.address, arrays)

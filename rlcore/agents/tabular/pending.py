@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from rlcore.agents.tabular.loading import Pin
 from rlcore.agents.tabular.records import (
     ACTION,
     DISCOUNT,
@@ -23,6 +22,7 @@ from rlcore.agents.tabular.records import (
 from rlcore.agents.tabular.steps import room_needed
 from rlcore.protocol import Array, State
 from rlcore.support import checks
+from rlcore.support.pins import Pin
 
 
 class Pending:
@@ -41,6 +41,14 @@ class Pending:
         steps = np.zeros((OLDEST, ROWS + active_rows))
         self.window = Window(shared(self.head), steps, np.zeros((0, 4)), np.ones(actions, bool))
         self.make_room()
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """A copy must get its own address, or its steps would write to this one's memory."""
+        return bytes(self.head), self.last_numbers, *self.window[1:]
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.address, self.head, self.last_numbers = 0, Head.from_buffer_copy(state[0]), state[1]
+        self.window = Window(shared(self.head), *state[2:])
 
     def make_room(self, pinned: bool = False) -> None:
         """Make sure that the next step fits and, if `pinned`, that `address` is the window's."""

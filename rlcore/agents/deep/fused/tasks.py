@@ -25,8 +25,8 @@ from rlcore.agents.deep.fused.vectors import (
 )
 from rlcore.agents.deep.learner import Rates
 from rlcore.protocol import Array
+from rlcore.support.compiled_pins import unpin
 from rlcore.support.compiling import kernel
-from rlcore.support.pinning import unpin
 
 FORWARD, BACKWARD, IMPROVE = range(3)
 _DONE, _OPEN, _TAKEN = range(3)

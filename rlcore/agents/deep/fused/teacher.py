@@ -23,8 +23,8 @@ from rlcore.replay.minibatch import (
     Minibatch,
     empty_minibatch,
 )
+from rlcore.support.compiled_pins import pinned, unpin
 from rlcore.support.compiling import kernel
-from rlcore.support.pinning import pinned, unpin
 
 
 class _Goal(NamedTuple):

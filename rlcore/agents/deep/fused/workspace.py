@@ -18,7 +18,7 @@ from rlcore.agents.deep.fused.plan import Plan, record
 from rlcore.agents.deep.fused.tasks import BACKWARD, FORWARD, IMPROVE, Shop, assist, run
 from rlcore.agents.deep.fused.vectors import HALF, LANES
 from rlcore.protocol import Array
-from rlcore.support.pinning import pinned
+from rlcore.support.compiled_pins import pinned
 
 NO_RATES = 0.0, 0.0, 0.0
 _TASK_WEIGHTS = 8192  # whose gradient stays in the first-level cache

@@ -1,24 +1,23 @@
-"""Hands a kernel the arguments that never change as one address.
+"""How a kernel reads a `Pin`."""
 
-Numba would look at each array's type and fields in every call, which takes longer than a small
-network's whole pass.
-"""
-
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import count
 from typing import Any
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
 
+from rlcore.support.pins import Pin
+
 _WORD = ir.IntType(64)
 
 
-class _Pinned(types.Integer):  # type: ignore[misc]
+class Pinned(types.Integer):  # type: ignore[misc]
+    """The type of the address of a `Pin` whose values have the type `content`."""
+
     def __init__(self, content: Any) -> None:
         self.content = content
         super().__init__(f"pinned({content})", bitwidth=64, signed=True)
@@ -28,22 +27,7 @@ class _Pinned(types.Integer):  # type: ignore[misc]
         return self.content
 
 
-register_model(_Pinned)(models.IntegerModel)
-
-
-class _Address(int):
-    kept: Any
-    """What must live for as long as the address is used."""
-
-
-def _words(value: Any) -> Iterator[int]:
-    if isinstance(value, tuple):
-        for part in value:
-            yield from _words(part)
-    elif isinstance(value, np.ndarray):
-        yield from (value.ctypes.data, *value.shape, *value.strides)
-    elif value is not None:
-        yield int(np.float64(value).view(np.int64)) if isinstance(value, float) else int(value)
+register_model(Pinned)(models.IntegerModel)
 
 
 def pinned(kernel: Any, *fixed: Any, later: tuple[Any, ...]) -> Callable[..., Any]:
@@ -51,16 +35,15 @@ def pinned(kernel: Any, *fixed: Any, later: tuple[Any, ...]) -> Callable[..., An
 
     It takes further arguments of exactly the types in `later`, and does not check them.
     """
-    words = np.array(list(_words(fixed)), np.int64)
-    address = _Address(words.ctypes.data)
-    address.kept = words, fixed
-    signature = _Pinned(numba.typeof(fixed)), *map(numba.typeof, later)
-    return partial(kernel.compile(signature), address)
+    pin, signature = Pin(fixed), (Pinned(numba.typeof(fixed)), *map(numba.typeof, later))
+    call = partial(kernel.compile(signature), pin.address)
+    vars(call)["pin"] = pin  # which must live as long
+    return call
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def unpin(_: Any, address: Any) -> Any:
-    """Return, in a kernel, the arguments that were `pinned`."""
+    """Return, in a kernel, the values at a `Pinned` address."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         start, places = builder.inttoptr(arguments[0], _WORD.as_pointer()), count()
