@@ -98,6 +98,40 @@ def test_a_factored_agents_values_are_returns(backend):
         assert all(agent.act(0, mask=mask)[1] != 2 for _ in range(30))
 
 
+@backends
+def test_exploring_does_not_lower_a_factored_agents_values_in_an_endless_task(backend):
+    """Plain three-step returns would give about 3.2."""
+    rate = rlcore.InverseSchedule(0.02, 0, scale=100)
+    make = dqn(factored=True, backend=backend, gamma=0.5, learning_rate=rate, epsilon=1)
+    agent = make(ONE, spaces.MultiBinary(2), batch_size=32, train_every=1, target_rate=0.2)
+    for _ in range(600):
+        action = agent.act(0)
+        agent.observe(0, action, action.sum(), 0, False, False)
+    np.testing.assert_allclose(agent.q_values(0), [[3, 4], [3, 4]], atol=0.2)
+
+
+@backends
+@pytest.mark.parametrize("distribution", [False, rlcore.Quantile(n=3)])
+def test_fine_levels_are_put_back_between_their_neighbours(backend, distribution):
+    agent = dqn(backend=backend, distribution=distribution, train_every=1)(ONE, MIXED)
+    assert agent.settings["levels"] == (5, 5)
+    while agent.diagnostics()["updates"] < 16:
+        action = agent.act(0)
+        agent.observe(0, action, np.cos(9 * action["push"]).sum(), 0, True, False)
+    outputs = agent.learner.outputs(np.zeros(1, agent.reader.observations.dtype), False)
+    for coarse, fine in ((outputs[at : at + 5 : 2], outputs[at + 1 : at + 5 : 2]) for at in (3, 8)):
+        np.testing.assert_allclose(fine, (coarse[:-1] + coarse[1:]) / 2, atol=1e-5)
+    assert not np.allclose(outputs[1], (outputs[0] + outputs[2]) / 2, atol=1e-5)  # the gears
+
+
+def test_a_fine_level_that_clearly_pays_is_found_early():
+    agent, aim = DQN(ONE, spaces.Box(-1, 1, (3,)), seed=0), [0.5, -1, -0.5]
+    for _ in range(1500):
+        action = agent.act(0)
+        agent.observe(0, action, -((action - aim) ** 2).sum(), 0, True, False)
+    assert agent.act(0, greedy=True).tolist() == aim
+
+
 def test_an_action_between_levels_counts_as_the_nearest():
     agent = QTable(ONE, spaces.Box(-1, 1, (1,)), levels=3, learning_rate=1)
     for action, reward in (([0.6], 3), (np.float64(-0.4), 2), ([-1], 1)):
@@ -121,7 +155,7 @@ def test_large_spaces_are_factored_unless_the_network_is_the_users():
     assert DQN(ONE, large, factored=False).q_values(0).shape == (1331,)
     assert DQN(ONE, large, network=nn.Linear(1, 1331)).q_values(0).shape == (1331,)
     assert DQN(ONE, large, network=nn.Linear(1, 33), factored=True).q_values(0).shape == (3, 11)
-    assert DQN(ONE, spaces.Box(-1, 1, (40,))).q_values(0).shape == (40, 3)
+    assert DQN(ONE, spaces.Box(-1, 1, (40,))).q_values(0).shape == (40, 5)
 
 
 class Target(gym.Env):

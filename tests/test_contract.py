@@ -232,6 +232,18 @@ def test_copies_and_files_continue_exactly_and_independently(trained, tmp_path):
     assert all(same_state(trained, twin) for twin in twins)
 
 
+def test_a_copied_stream_goes_on_with_the_copy_alone(make):
+    agent = make(STATES, spaces.Discrete(1))
+    stream = agent.stream()
+    for state in (-1, 0):
+        stream.observe(state, 0, 1, state + 1, False, False)
+    copies = [copy.deepcopy((agent, stream)), pickle.loads(pickle.dumps((agent, stream)))]
+    for _, each in [*copies, (agent, stream)]:
+        for state in (1, -1, 0) * 10:
+            each.observe(state, 0, state, (state + 2) % 3 - 1, state == 1, False)
+    assert all(same_state(agent, twin) for twin, _ in copies)
+
+
 def test_a_file_for_play_plays_the_same_and_can_learn(trained, tmp_path):
     rlcore.save(trained, tmp_path / "agent", replay=False)
     player = rlcore.load(tmp_path / "agent")

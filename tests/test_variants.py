@@ -62,6 +62,19 @@ def test_every_combination_learns_a_masked_chain_and_resumes_exactly(
     assert same_state(agent, twin)
 
 
+def test_priorities_do_not_make_a_rare_outcome_look_common():
+    """With the paper's beta, the value would be about three times as high."""
+    agent = dqn(prioritized=True, learning_rate=FALLING, batch_size=64, train_every=1)(ONE, ONE)
+    for step in range(2000):
+        agent.observe(0, agent.act(0), 20.0 * (step % 20 == 0), 0, True, False)
+    assert agent.q_values(0)[0] == pytest.approx(1, abs=0.2)
+
+
+def test_only_the_textbooks_noisy_agent_does_without_epsilon():
+    assert DQN.classic(*SPACES, noisy=True).epsilon == 0
+    assert DQN.rainbow(*SPACES).settings["epsilon"] == DQN(*SPACES).settings["epsilon"]
+
+
 @pytest.mark.parametrize("backend", ["fused", "torch"])
 def test_double_q_removes_the_overestimate_of_a_noisy_bandit(backend):
     """State 0 leads to 10 arms that are all worth 0, whose estimates a high rate keeps noisy."""
@@ -140,18 +153,19 @@ def test_a_noisy_layer_is_the_papers():
 
 
 def test_noise_explores_in_place_of_epsilon_and_fades_where_it_hurts():
-    agent = dqn(noisy=True, learning_rate=0.01)(ONE, spaces.Discrete(3))
+    agent = dqn(noisy=True, epsilon=0, learning_rate=0.01)(ONE, spaces.Discrete(3))
     actions = []
     for _ in range(500):
         actions.append(agent.act(0))
         agent.observe(0, actions[-1], float(actions[-1] == 1), 0, True, False)
-    assert agent.epsilon == 0
     assert set(actions[:20]) == {0, 1, 2}
     assert actions[-100:].count(1) > 95
 
 
 def test_a_noisy_choice_is_greedy_and_so_cuts_no_return():
-    agent = dqn(noisy=True, gamma=1, n_step=3, learning_rate=1e-6)(ONE, spaces.Discrete(3))
+    agent = dqn(noisy=True, epsilon=0, gamma=1, n_step=3, learning_rate=1e-6)(
+        ONE, spaces.Discrete(3)
+    )
     for _ in range(300):
         agent.observe(0, agent.act(0), 1.0, 0, False, False)
     batch = agent.experience.sampler.draw(0, 0, (3, 1e30, np.inf, 1.0, 0.0), 30)
