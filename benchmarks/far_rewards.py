@@ -1,26 +1,28 @@
-"""Curiosity on MiniGrid (Chevalier-Boisvert et al. 2023), and where none is needed.
+"""Curiosity on MiniGrid (Chevalier-Boisvert et al. 2023) and deep sea, and where none is needed.
 
 About 40 CPU minutes. Every score is kept in results/far-rewards.json.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import product, starmap
 from statistics import fmean
 from time import process_time
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 from minigrid.wrappers import ImgObsWrapper
 
 import rlcore
+from benchmarks import behaviour
 from benchmarks.common import Grid, print_table, run_benchmark
-from benchmarks.hidden_state import Task, outcome, until_solved
+from benchmarks.hidden_state import Task, column, outcome, until_solved
 
-MAZES = {"DoorKey-8x8": (0.9, 300), "FourRooms": (0.4, 600)}
-"""The return to reach, and the CPU seconds allowed."""
-LOOK_EVERY = 25_000
+MAZES = {"DoorKey-8x8": 300, "FourRooms": 200}
+"""The CPU seconds of training."""
+SEAS, SIZES = ("deep_sea", "deep_sea_stochastic"), (20, 30)
 EASY = {
-    "CartPole": Task("CartPole-v1", 475, 1000, 50_000, 5),
+    "CartPole": Task("CartPole-v1", 475, 1000, 50_000, 10),
     "Acrobot": Task("Acrobot-v1", -100, 2000, 100_000, 5),
     "MountainCar": Task("MountainCar-v0", -110, 2000, 120_000, 5),
     "LunarLander": Task("LunarLander-v3", 200, 5000, 200_000, 5),
@@ -33,41 +35,52 @@ def maze(name: str) -> gym.Env[Any, Any]:
     return ImgObsWrapper(gym.make(f"MiniGrid-{name}-v0"))
 
 
-def against_the_clock(name: str, agent: rlcore.DQN, env: Any, seed: int) -> rlcore.History:
-    """Stop once 100 greedy episodes reach the goal. Looks count against the time."""
-    (goal, seconds), began = MAZES[name], process_time()
-    history, arena = rlcore.History(), maze(name)
-    while process_time() - began < seconds:
-        part = rlcore.train(agent, env, steps=LOOK_EVERY, seed=seed + agent.steps, progress=False)
-        history.steps += part.steps
-        looks = ((3, goal / 3), (20, 0.9 * goal), (100, goal))
-        if all(rlcore.evaluate(agent, arena, episodes=n, seed=seed).mean >= g for n, g in looks):
-            break
-    return history
+def against_the_clock(seconds: int, agent: rlcore.DQN, env: Any, seed: int) -> rlcore.History:
+    end = process_time() + seconds
+    watch = [lambda *_: process_time() >= end]
+    return rlcore.train(agent, env, steps=10**8, seed=seed, callbacks=watch, progress=False)
 
 
-def grids(first: int) -> Iterator[Grid]:
+class DeepSea(NamedTuple):
+    """The episodes until bsuite counts a size as solved, or None."""
+
+    experiment: str
+    size: int
+    seed: int
+
+    def run(self, prefixes: Sequence[str], workers: int | None) -> dict[str, Any]:
+        key = f"{self.experiment}/{self.size}/{self.seed}"
+        if not key.startswith(tuple(prefixes) or ""):
+            return {}
+        rows = behaviour.play(f"{self.experiment}/{(self.size - 10) // 2}", self.seed, True)
+        return {key: rows[-1]["episode"] if behaviour.score(self.experiment, rows) else None}
+
+
+def grids(first: int) -> Iterator[Any]:
     key = "{env}/{agent}/{seed}"
     for name, task in EASY.items():
         seeds, train = range(first, first + task.seeds), partial(until_solved, task, "plain")
         yield Grid(key, AGENTS, {name: task.id}, seeds, outcome, train=train)
-    for name in MAZES:
-        curious, train = {"curious": AGENTS["curious"]}, partial(against_the_clock, name)
+    for name, seconds in MAZES.items():
+        curious, train = {"curious": AGENTS["curious"]}, partial(against_the_clock, seconds)
         for seed in range(first, first + 3):
             yield Grid(key, curious, {name: partial(maze, name)}, [seed], outcome, train=train)
+    yield from starmap(DeepSea, product(SEAS, SIZES, range(first, first + 3)))
 
 
 def report(records: dict[str, Any]) -> None:
-    def column(name: str, agent: str, field: str) -> list[float]:
-        return [run[field] for key, run in records.items() if key.startswith(f"{name}/{agent}/")]
-
     print_table(
         ("maze", "return", "steps", "CPU s"),
-        [(n, *(column(n, "curious", field) for field in ("score", "steps", "s"))) for n in MAZES],
+        [
+            (n, *(column(records, n, "curious", field) for field in ("score", "steps", "s")))
+            for n in MAZES
+        ],
     )
+    seas = [(key, episodes) for key, episodes in records.items() if key.startswith(SEAS)]
+    print_table(("deep sea/size/seed", "episodes until solved"), seas)
     rows = []
     for name in EASY:
-        plain, curious = (column(name, agent, "steps") for agent in AGENTS)
+        plain, curious = (column(records, name, agent, "steps") for agent in AGENTS)
         if plain and curious:
             means = (f"{fmean(steps):,.0f}" for steps in (plain, curious))
             rows.append((name, *means, f"{fmean(curious) / fmean(plain):.2f}", max(curious)))

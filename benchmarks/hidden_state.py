@@ -106,10 +106,11 @@ def grids(first: int) -> Iterator[Any]:
             )
 
 
-def report(records: dict[str, Any]) -> None:
-    def column(name: str, kind: str, field: str) -> list[float]:
-        return [run[field] for key, run in records.items() if key.startswith(f"{name}/{kind}/")]
+def column(records: dict[str, Any], task: str, kind: str, field: str) -> list[float]:
+    return [run[field] for key, run in records.items() if key.startswith(f"{task}/{kind}/")]
 
+
+def report(records: dict[str, Any]) -> None:
     def listed(values: list[float], form: str) -> str:
         return "; ".join(format(value, form) for value in values)
 
@@ -117,11 +118,14 @@ def report(records: dict[str, Any]) -> None:
     fields += (("memory", "steps", ","), ("memory", "s", ".1f"))
     print_table(
         ("task", "return without", "with Memory", "steps", "CPU s"),
-        [(n, *(listed(column(n, kind, f), form) for kind, f, form in fields)) for n in POPGYM],
+        [
+            (n, *(listed(column(records, n, kind, f), form) for kind, f, form in fields))
+            for n in POPGYM
+        ],
     )
     rows = []
     for name in [name for name in TASKS if name not in POPGYM]:
-        plain, memory = (column(name, kind, "steps") for kind in ("plain", "memory"))
+        plain, memory = (column(records, name, kind, "steps") for kind in ("plain", "memory"))
         if plain and memory:
             means = (f"{fmean(steps):,.0f}" for steps in (plain, memory))
             rows.append((name, len(memory), *means, f"{fmean(memory) / fmean(plain):.2f}"))

@@ -86,7 +86,7 @@ def train_and_draw(kind: str, mode: str, agent: Any, env: Any, seed: int) -> rlc
     length = lander_agents.RECIPES[kind, mode][1]
     with TemporaryDirectory() as folder:
         place = (kind, mode), agent, env, seed, Path(folder)
-        history = lander_agents.train(*place, **length, progress=False)
+        history = lander_score.train(*place, **length, progress=False)
     if seed != LANDERS[kind, mode][0]:
         return history
     if (kind, mode) == ("table", "published"):

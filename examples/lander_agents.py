@@ -77,7 +77,7 @@ def published_table(env, seed):
     )
 
 
-TILE_STEPS = 2_500_000
+TILE_STEPS = 2_000_000
 
 
 def best_table(env, seed):
@@ -145,21 +145,3 @@ RECIPES = {
     ("table", "best"): (best_table, {"steps": TILE_STEPS}),
     ("table", "published"): (published_table, {"episodes": 206_000}),
 }
-VALIDATIONS = {
-    ("dqn", "published"): {"every": 5000, "episodes": 30},
-    ("table", "best"): {"every": 100_000, "episodes": 200},
-}
-VALIDATION_SEED = 1_000_000  # far from those of training and testing
-
-
-def train(recipe, agent, env, seed, folder, callbacks=(), **keywords):
-    """Train an agent. If the recipe has validation, leave it with its best values."""
-    best = folder / "validated.safetensors"
-    if validation := VALIDATIONS.get(recipe):
-        arena, own_seed = gym.make("LunarLander-v3"), VALIDATION_SEED + seed
-        keeper = rlcore.callbacks.Evaluate(arena, **validation, seed=own_seed, keep_best=best)
-        callbacks = [*callbacks, keeper]
-    history = rlcore.train(agent, env, seed=seed, callbacks=callbacks, **keywords)
-    if validation and keeper.means:
-        agent.start_from(rlcore.load(best))
-    return history

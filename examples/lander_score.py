@@ -1,4 +1,4 @@
-"""Scores a LunarLander agent by its return and by its correct landings."""
+"""Scores a LunarLander agent by its return and by its correct landings, also while it trains."""
 
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -41,6 +41,14 @@ class LandingJudge(gym.Wrapper):
         return self.env.unwrapped.helipad_x1 <= body.position.x <= self.env.unwrapped.helipad_x2
 
 
+class LandingsOnly(LandingJudge):
+    """Pays 1 for a correct landing, and nothing else. It is for validation, not for training."""
+
+    def step(self, action):
+        obs, _, terminated, truncated, info = super().step(action)
+        return obs, float(terminated and self.strict[-1]), terminated, truncated, info
+
+
 def share(landings, episodes):
     """Write a number of landings as a share, with Wilson's 95% interval."""
     low, high = binomtest(landings, episodes).proportion_ci(method="wilson")
@@ -80,3 +88,25 @@ def score(agent, episodes, seed, workers=1):
     returns, lengths, strict, loose = zip(*parts, strict=True)
     evaluation = rlcore.Evaluation(np.concatenate(returns), np.concatenate(lengths), cut=0)
     return Score(evaluation, sum(strict), sum(loose))
+
+
+# Where the best values so far are kept: what they are judged by, and how often.
+VALIDATIONS = {
+    ("dqn", "published"): (gym.Wrapper, {"every": 5000, "episodes": 30}),
+    ("table", "best"): (LandingsOnly, {"every": 100_000, "episodes": 100}),
+}
+VALIDATION_SEED = 1_000_000  # far from those of training and testing
+
+
+def train(recipe, agent, env, seed, folder, callbacks=(), **keywords):
+    """Train an agent. If the recipe has validation, leave it with its best values."""
+    best = folder / "validated.safetensors"
+    if validation := VALIDATIONS.get(recipe):
+        judge, looks = validation
+        arena, own_seed = judge(gym.make("LunarLander-v3")), VALIDATION_SEED + seed
+        keeper = rlcore.callbacks.Evaluate(arena, **looks, seed=own_seed, keep_best=best)
+        callbacks = [*callbacks, keeper]
+    history = rlcore.train(agent, env, seed=seed, callbacks=callbacks, **keywords)
+    if validation and keeper.means:
+        agent.start_from(rlcore.load(best))
+    return history

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 import gymnasium as gym
-from lander_agents import NAMES, RECIPES, random_flights, train
-from lander_score import score
+from lander_agents import NAMES, RECIPES, random_flights
+from lander_score import score, train
 
 import rlcore
 from rlcore import plot

@@ -65,6 +65,10 @@ class Chart:
         counts[place] = counts[place] * (outcomes[place] == outcome) + 1
         outcomes[place] = outcome
 
+    def reopen(self, cell: int, action: int) -> None:
+        """Count an action as untried again."""
+        self._tries[cell, action] = 0
+
     def pulls(self, cell: int) -> list[float]:
         """Return the pull of each of a cell's actions, and bring the cell's own up to date."""
         counts = self._counts[cell]

@@ -77,12 +77,24 @@ class Explorer:
             self._stay = (self._stay % _STEPS_PER_STAY + 1) * stays
         if stays and self._stay < _STEPS_PER_STAY:
             return  # the try is not over
-        if self._spans is None:
-            chart.record(cell, action, outcome)
-        else:  # each level of each dimension is a thing to try
-            for span, level in zip(self._spans, action.tolist(), strict=True):
-                chart.record(cell, span.start + level, outcome)
+        for choice in self._choices(action):
+            chart.record(cell, choice, outcome)
         self.has_stopped = len(chart.numbers) > self._most_cells
+
+    def _choices(self, action: Any) -> list[int]:
+        """Each level of each dimension is a thing to try."""
+        if self._spans is None:
+            return [action]
+        return [
+            span.start + level for span, level in zip(self._spans, action.tolist(), strict=True)
+        ]
+
+    def come_back(self, state: Any, action: Any) -> None:
+        """Try an action again, whose reward the agent won't believe until it has recurred."""
+        if cell := self._chart.numbers.get(self._cells.name(state)):
+            for choice in self._choices(action):
+                self._chart.reopen(cell, choice)
+            self._chart.plan()
 
     def note_batch(self, steps: Transitions) -> None:
         """Chart a step of each of several copies. All take turns with the first."""

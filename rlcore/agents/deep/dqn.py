@@ -171,7 +171,7 @@ class DQN(BuiltInAgent):
         return Trajectory(no_latest_steps(copies))
 
     def _learn(self, trajectory: Trajectory, transition: Transition) -> None:
-        obs, action, _, _, _, ended, mask, _ = transition
+        obs, action, reward, _, _, ended, mask, _ = transition
         with self._lock:
             joins = True
             if self.resolved.cut_returns and self.resolved.factored:
@@ -181,6 +181,8 @@ class DQN(BuiltInAgent):
                 best = max(values if mask is None else compress(values, mask.tolist()))
                 joins = values[action] >= best and self.learner.updates > 0
             self.experience.add(trajectory.pending, transition, joins)
+            if self._explorer and reward > self.scaling.rewards.limit:
+                self._explorer.come_back(obs, action)
             self._advance(ended, self.experience.ring.added)
 
     def _learn_batch(self, trajectory: Trajectory, steps: Transitions) -> None:
@@ -189,6 +191,9 @@ class DQN(BuiltInAgent):
             if self.resolved.cut_returns:
                 joins = self._are_greedy(steps.obs, steps.action, steps.mask)
             self.experience.add_batch(trajectory.pending, steps, joins)
+            if self._explorer:
+                for row in np.flatnonzero(steps.reward > self.scaling.rewards.limit):
+                    self._explorer.come_back(steps.obs[row], steps.action[row])
             for stored, ended in enumerate(steps.ended.tolist(), first):
                 self._advance(ended, stored)
 
