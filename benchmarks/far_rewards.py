@@ -18,7 +18,7 @@ from benchmarks import behaviour
 from benchmarks.common import Grid, print_table, run_benchmark
 from benchmarks.hidden_state import Task, column, outcome, until_solved
 
-MAZES = {"DoorKey-8x8": 300, "FourRooms": 200}
+MAZES = {"DoorKey-8x8": 300, "FourRooms": 120}
 """The CPU seconds of training."""
 SEAS, SIZES = ("deep_sea", "deep_sea_stochastic"), (20, 30)
 EASY = {

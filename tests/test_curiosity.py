@@ -64,6 +64,15 @@ def test_it_opens_a_lock_that_chance_never_would(make, form, copies):
     assert agent.q_values(env.reset()[0]).max() == pytest.approx(agent.gamma**19 - 0.02, abs=0.15)
 
 
+@pytest.mark.parametrize("copies", [1, 3])
+def test_it_comes_back_to_a_reward_that_counts_only_once_it_has_recurred(copies):
+    agent = DQN(Lock().observation_space, Lock.action_space, learning_starts=10**6, seed=0)
+    env = SyncVectorEnv([Lock] * copies) if copies > 1 else Lock()
+    opened = np.flatnonzero(train(agent, env, steps=4000).returns > 0)
+    assert len(opened) >= 3
+    assert opened[2] - opened[0] < 30 * copies
+
+
 def test_it_finds_the_way_from_images_and_without_it_nothing_does():
     def best_return(**keywords):
         env = Lock("image")
