@@ -38,7 +38,7 @@ RACES = {
     LANDER: Race(range(5000, 80_001, 5000), 20, 5),
     "Pendulum-v1": Race(range(2000, 20_001, 1000), 20),
     "LunarLanderContinuous-v3": Race(range(10_000, 100_001, 10_000), 20),
-    "HalfCheetah-v5": Race(range(20_000, 200_001, 20_000), 3),
+    "HalfCheetah-v5": Race(range(20_000, 300_001, 20_000), 3),
 }
 
 
