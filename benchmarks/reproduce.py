@@ -1,4 +1,4 @@
-"""Both published experiments, beside rlcore's agents. About an hour and a half.
+"""Both published experiments, beside rlcore's agents. About two CPU hours.
 
 Keeps every seed's score in results/reproductions.json, and draws the manual's pictures.
 """
