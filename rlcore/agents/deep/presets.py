@@ -77,9 +77,7 @@ _LARGE_IMAGES: dict[str, Any] = {
 
 def _for_actions(actions: ActionCoder) -> dict[str, Any]:
     scale = max(1000, _TRIES * min(max(actions.levels), 2**40) - 1000)  # each needs some tries
-    least = 0.01
-    if actions.box_levels and actions.factored:  # or a body keeps the first gait that it finds
-        least, scale = 0.05, max(scale, 5000)
+    least = 0.05 if actions.box_levels and actions.factored else 0.01
     values: dict[str, Any] = {"epsilon": InverseSchedule(1.0, least, scale=scale, per="both")}
     if actions.box_levels:
         values["curiosity"] = SMALL_CONTINUOUS_WORLDS
