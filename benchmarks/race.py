@@ -101,17 +101,18 @@ def curves(records: dict[str, Any], task: str, name: str) -> list[Any]:
 
 
 def draw(records: dict[str, Any], tasks: list[str]) -> None:
-    figure = plot.canvas.new_figure(4.2 * len(tasks), 3.2)
-    for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
-        kind = " SAC" if task in ZOO_SAC else " DQN"
+    figure, rows = plot.canvas.new_figure(9, 6), -(-len(tasks) // 2)
+    for axes, task in zip(figure.subplots(rows, 2).flat, tasks, strict=False):
+        title = f"{task}, beside {'SAC' if task in ZOO_SAC else 'DQN'}"
         for number, name in enumerate(("rlcore", *PEERS)):
             for place, curve in enumerate(map(np.array, curves(records, task, name))):
-                label = None if place else name + kind * (name in PEERS)
+                label = None if place else name
                 axes.plot(curve[:, SECONDS], curve[:, SCORE], color=f"C{number}", label=label)
-        axes.set(title=task, xscale="log", xlabel="CPU seconds of training")
+        axes.set(
+            title=title, xscale="log", xlabel="CPU seconds of training", ylabel="greedy return"
+        )
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.legend(fontsize="small")
-    figure.axes[0].set_ylabel("return of the greedy policy")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
     save_picture(figure, "race.png")
 
 
