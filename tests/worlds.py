@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium import spaces
 from hypothesis import strategies as st
 
@@ -43,6 +44,9 @@ AGENTS = {
     "dqn_three_parts": dqn(double=True, dueling=True, prioritized=True),
     "dqn_rainbow": dqn(rlcore.DQN.rainbow, learning_rate=0.02),
 }
+if torch.cuda.is_available():
+    AGENTS["dqn_cuda"] = dqn(device="cuda")
+    AGENTS["rainbow_cuda"] = dqn(rlcore.DQN.rainbow, learning_rate=0.02, device="cuda")
 
 
 def same_state(first, second):

@@ -1,10 +1,8 @@
 """From encoded observations to what a torch module is given."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.protocol import Array
@@ -23,9 +21,10 @@ class _Columns:
         self._category_places, self._number_places = places[counts > 0], places[counts == 0]
 
     def features(self, rows: Array) -> Array:
-        """Return a new array, since a network may change its input."""
         rows = rows[:, self._span]
-        features = rows.copy() if self._scaling is None else self._scaling.apply(rows, self._span)
+        # torch can't share memory that is read-only, or that runs backwards.
+        rows = np.require(rows, requirements="CW")
+        features = rows if self._scaling is None else self._scaling.apply(rows, self._span)
         if len(self._category_places):
             numbers = features[:, ~self._is_category]
             ones = self._category_places + rows[:, self._is_category].astype(np.int64)
@@ -35,16 +34,14 @@ class _Columns:
         return features
 
 
-def make_inputs(
-    coder: ObservationCoder, scaling: Scaling, flat: bool, tensor: Callable[[Array], Tensor]
-) -> Callable[[Array], Any]:
-    """Return a function from rows to one `flat` tensor, or to the space's nesting of tensors."""
+def make_features(
+    coder: ObservationCoder, scaling: Scaling, flat: bool
+) -> Callable[[Array], tuple[Array, ...]]:
+    """Return a function from rows to one `flat` array, or to one for each part of the space."""
     counts = coder.one_hot_counts()
-    if flat:
-        whole = _Columns(slice(None), counts, scaling)
-        return lambda rows: tensor(whole.features(rows))
-    shapes = [leaf.feature_shape for leaf in coder.leaves]
-    parts = list(zip((_Columns(s, counts, scaling) for s in coder.columns), shapes, strict=True))
-    return lambda rows: coder.nest(
-        tensor(columns.features(rows).reshape(len(rows), *shape)) for columns, shape in parts
+    spans = [slice(None)] if flat else coder.columns
+    shapes = [(coder.feature_count,)] if flat else [leaf.feature_shape for leaf in coder.leaves]
+    parts = list(zip((_Columns(span, counts, scaling) for span in spans), shapes, strict=True))
+    return lambda rows: tuple(
+        columns.features(rows).reshape(len(rows), *shape) for columns, shape in parts
     )

@@ -1,7 +1,7 @@
 """How a torch module is called: its device, its mode, and the global state around the call."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from rlcore.agents.deep.heads.layout import Layout
-from rlcore.agents.deep.pytorch.inputs import make_inputs
+from rlcore.agents.deep.pytorch.inputs import make_features
 from rlcore.agents.deep.pytorch.modules import Dueling
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
+from rlcore.agents.deep.targets import with_arrays
 from rlcore.protocol import Array
 from rlcore.spaces import ObservationCoder
 
@@ -49,12 +50,15 @@ class Model:
         self.device = choose_device(settings.device, weights)
         self._on_cpu, self.dtype = self.device.type == "cpu", weights[0].dtype
         self.flat = not (self._custom or settings.convolutions)
-        self._inputs = make_inputs(coder, scaling, self.flat, self.tensor)
+        self._nest, self.features = coder.nest, make_features(coder, scaling, self.flat)
         self._generators: list[Any] = [torch.default_generator]
         if self.device.type not in ("cpu", "meta"):
             self._generators.append(_DeviceGenerator(self.device))
         self._one_thread = True
         network.to(self.device)
+        for module in () if self._on_cpu else (*network.modules(), self._dueling):
+            if isinstance(module, Dueling):
+                module.layout = with_arrays(layout, self.send)
         if self._custom:
             with self.isolated(seed), torch.no_grad():  # this also initialises lazy layers
                 self._probe(network, settings, coder)
@@ -64,7 +68,8 @@ class Model:
         actions = self._shape[0]
         try:
             with _in_mode(network, training=False):
-                output = network(self._inputs(np.zeros((2, coder.width), coder.dtype)))
+                features = self.features(np.zeros((2, coder.width), coder.dtype))
+                output = network(self._inputs(with_arrays(features, self.send)))
         except Exception as error:
             shapes = [leaf.feature_shape for leaf in coder.leaves]
             raise ValueError(
@@ -83,6 +88,8 @@ class Model:
 
     def send(self, array: Array) -> Tensor:
         """Return an array on the device, without waiting for the work queued there."""
+        if array.dtype == np.float64 and self.dtype != torch.float64:  # which some devices lack
+            array = array.astype(np.float32)
         tensor = torch.from_numpy(array)
         return (
             tensor
@@ -90,11 +97,10 @@ class Model:
             else tensor.to(self.device, non_blocking=self.device.type == "cuda")
         )
 
-    def tensor(self, array: Array) -> Tensor:
-        """Return an array as floats of the network's type. Pixels travel as bytes."""
-        if array.dtype == np.float64:  # which some devices lack
-            array = array if self.dtype == torch.float64 else array.astype(np.float32)
-        return self.send(array).to(self.dtype)
+    def _inputs(self, features: Sequence[Tensor]) -> Any:
+        """Pixels have travelled as bytes. Your own network gets a copy, which it may change."""
+        parts = (part.to(self.dtype, copy=self._custom) for part in features)
+        return next(parts) if self.flat else self._nest(parts)
 
     def outputs(self, module: nn.Module, inputs: Any, count: int) -> Tensor:
         """Return (count, levels, atoms)."""
@@ -103,11 +109,11 @@ class Model:
             outputs = self._dueling(outputs.reshape(count, -1))
         return outputs.reshape(count, *self._shape)
 
-    def call(self, module: nn.Module, rows: Array, training: bool = False) -> Tensor:
+    def call(self, module: nn.Module, features: Sequence[Tensor], training: bool = False) -> Tensor:
         """Call a module in evaluation or training mode, and leave it in its own."""
         switches = self._custom or (self._random and (training or module.training))
         with _in_mode(module, training, not self._custom) if switches else nullcontext():
-            return self.outputs(module, self._inputs(rows), len(rows))
+            return self.outputs(module, self._inputs(features), len(features[0]))
 
     def buffers(self, module: nn.Module) -> list[Tensor]:
         """Return the tensors that a module changes without a gradient."""

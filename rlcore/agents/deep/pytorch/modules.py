@@ -14,7 +14,6 @@ from rlcore.agents.deep.architecture import Convolutions, Weights, convolved, fi
 from rlcore.agents.deep.heads.layout import Layout
 from rlcore.agents.deep.learner import NORM_EPSILON
 from rlcore.agents.deep.settings import Settings
-from rlcore.agents.deep.targets import with_arrays
 from rlcore.spaces import ObservationCoder
 from rlcore.spaces.images import Image
 
@@ -24,12 +23,12 @@ class Dueling(nn.Module):
 
     def __init__(self, layout: Layout, atoms: int) -> None:
         super().__init__()
-        self._layout, self._atoms = layout, atoms
+        self.layout, self._atoms = layout, atoms
 
     def forward(self, outputs: Tensor) -> Tensor:
-        layout, outputs = self._layout, torch.unflatten(outputs, -1, (-1, self._atoms))
+        layout, outputs = self.layout, torch.unflatten(outputs, -1, (-1, self._atoms))
         if layout.dimensions > 1:
-            layout = with_arrays(layout, lambda array: torch.from_numpy(array).to(outputs.device))
+            layout = layout._make(torch.as_tensor(part, device=outputs.device) for part in layout)
         values: Tensor = layout.combine(outputs[..., :-1, :], outputs[..., -1, :])
         return values.flatten(-2)
 

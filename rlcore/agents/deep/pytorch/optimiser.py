@@ -1,6 +1,7 @@
 """Adam (Kingma and Ba 2015) for a module whose parameters may be frozen or thawed at any time."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,40 +25,43 @@ class Adam:
         )
         last = list(self._parameters)[-1].rpartition(".")[0]
         self._last_layer = {name for name in self._parameters if name.rpartition(".")[0] == last}
-        self._counts: dict[str, Tensor] = {}
+        self._counts = {
+            name: torch.zeros((), dtype=torch.float32, device=p.device)
+            for name, p in self._parameters.items()
+        }
+        self._trained: dict[str, Tensor] = {}
         self._updates = 0
         weights = [name for name in self._parameters if name.startswith("linear0.weight")]
         self._rare = [(name, span) for name in weights for span in rare]
 
-    def trained(self) -> dict[str, Tensor]:
-        """Return the parameters that are not frozen."""
+    def prepare(self, updates: int) -> None:
+        """Get ready for the step after so many `updates`, of the parameters that are not frozen."""
         trained: dict[str, Tensor] = {n: p for n, p in self._parameters.items() if p.requires_grad}
         if not trained:
             raise ValueError("network can't learn, because all its parameters are frozen")
-        return trained
+        if self._trained.keys() != trained.keys() or self._updates != updates:
+            for count in self._counts.values():
+                count.fill_(min(updates, 2**24))  # where counting in float32 stops
+        self._trained, self._updates = trained, updates + 1
+        if updates % _FLUSH_EVERY == 0:
+            for moment in (*self.first.values(), *self.second.values()):
+                moment.masked_fill_(moment.abs() <= NEGLIGIBLE, 0)
 
-    def step(
-        self,
-        trained: dict[str, Tensor],
-        gradients: Sequence[Tensor],
-        rates: tuple[float, float | None],
-        updates: int,
-        skip: Tensor | None,
-    ) -> None:
-        """Take the step after so many `updates`, unless the device finds that `skip` is true.
+    def gradients(self, outputs: Tensor, slope: Tensor) -> Sequence[Tensor]:
+        """Return those of the parameters that are trained."""
+        trained = list(self._trained.values())
+        return torch.autograd.grad(outputs, trained, slope, materialize_grads=True)
+
+    def step(self, gradients: Sequence[Tensor], rates: Sequence[Any], skip: Tensor | None) -> None:
+        """Take the step, unless the device finds that `skip` is true.
 
         The second of the `rates`, if there is one, is the last layer's.
         """
-        if self._counts.keys() != trained.keys() or self._updates != updates:
-            count = float(min(updates, 2**24))  # where counting in float32 stops
-            self._counts = {
-                n: torch.full((), count, dtype=torch.float32, device=p.device)
-                for n, p in trained.items()
-            }
+        trained = self._trained
         rare = [(name, span) for name, span in self._rare if name in trained]
         for name, span in rare:  # the moment that Adam's step turns into the gradient itself
             gradient = gradients[list(trained).index(name)][:, span]
-            self.first[name][:, span] = gradient * (1 - ADAM_BETAS[0] ** updates)
+            self.first[name][:, span] = gradient * (1 - ADAM_BETAS[0] ** self._counts[name])
         slopes = dict(zip(trained, map(_laid_out_like, trained.values(), gradients), strict=True))
         apart = set() if rates[1] is None else self._last_layer
         for rate, is_last in zip(rates, (False, True), strict=True):
@@ -81,10 +85,6 @@ class Adam:
                 )
         for name, span in rare:
             self.first[name][:, span] = 0
-        self._updates = updates + 1
-        if self._updates % _FLUSH_EVERY == 0:
-            for moment in (*self.first.values(), *self.second.values()):
-                moment.masked_fill_(moment.abs() <= NEGLIGIBLE, 0)
 
 
 def _laid_out_like(parameter: Tensor, gradient: Tensor) -> Tensor:

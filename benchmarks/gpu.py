@@ -1,0 +1,149 @@
+"""Atari on a GPU: speed beside Stable-Baselines3, and the default's score on Pong.
+
+`speed` takes about 2 minutes. `pong` runs three seeds at once, and wants 16 cores and 20 GB.
+"""
+
+import argparse
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from functools import partial
+from multiprocessing import get_context
+from statistics import mean, median
+from time import perf_counter
+from typing import Any
+
+import gymnasium as gym
+import torch
+from stable_baselines3 import DQN
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+import rlcore
+from benchmarks.common import load_results, print_table, save_results
+from examples.atari import make_game
+
+ROUNDS, WARM_UP, STEPS, COPIES = 3, 1200, 2400, 8
+SHARED = {"buffer_size": 20_000, "batch_size": 32, "learning_starts": 1000}
+EPSILON = 0.02  # as for most of a long run, where nearly each action asks the network
+
+
+class Frames(gym.Env[Any, Any]):
+    """Pong's spaces and frames at no cost, which leaves the agent's own time."""
+
+    def __init__(self) -> None:
+        game = make_game("Pong")
+        self.observation_space, self.action_space = game.observation_space, game.action_space
+        game.reset(seed=0)
+        self._frames, self._step = [game.step(step % 6)[0] for step in range(400)], 0
+
+    def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
+        self._step = 0
+        return self._frames[0], {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._step += 1
+        ended = self._step == len(self._frames) - 1
+        return self._frames[self._step], float(self._step % 50 == 0), ended, False, {}
+
+
+Make = Callable[[], gym.Env[Any, Any]]
+
+
+def rate(take: Callable[[int], Any]) -> float:
+    take(WARM_UP)
+    torch.cuda.synchronize()
+    began = perf_counter()
+    take(STEPS)
+    torch.cuda.synchronize()
+    return STEPS / (perf_counter() - began)
+
+
+def ours(make: Make, copies: int, seed: int, kind: Any = rlcore.DQN) -> float:
+    one = make()
+    env = gym.vector.SyncVectorEnv([make] * copies) if copies > 1 else one
+    agent = kind(one.observation_space, one.action_space, epsilon=EPSILON, seed=seed, **SHARED)
+    return rate(lambda steps: rlcore.train(agent, env, steps=steps, seed=seed, progress=False))
+
+
+def peer(make: Make, copies: int, seed: int) -> float:
+    """The same layers and batches, and an update for every four transitions."""
+    model = DQN(
+        "CnnPolicy",
+        DummyVecEnv([make] * copies),
+        train_freq=max(4 // copies, 1),
+        gradient_steps=max(copies // 4, 1),
+        exploration_initial_eps=EPSILON,
+        exploration_final_eps=EPSILON,
+        seed=seed,
+        **SHARED,
+    )
+    return rate(lambda steps: model.learn(steps, reset_num_timesteps=False))
+
+
+def bare(make: Make, seed: int) -> float:
+    env = make()
+    env.reset(seed=seed)
+
+    def take(steps: int) -> None:
+        for step in range(steps):
+            if any(env.step(step % 6)[2:4]):
+                env.reset()
+
+    return rate(take)
+
+
+PONG = partial(make_game, "Pong")
+CASES = {
+    "Pong": (PONG, 1),
+    "free frames": (Frames, 1),
+    f"{COPIES} copies of free frames": (Frames, COPIES),
+}
+MEASURES: dict[str, Callable[[int], float]] = {
+    **{f"{name}, rlcore": partial(ours, *case) for name, case in CASES.items()},
+    **{f"{name}, peer": partial(peer, *case) for name, case in CASES.items()},
+    "free frames, Rainbow": partial(ours, Frames, 1, kind=rlcore.DQN.rainbow),
+    "Pong, bare": partial(bare, PONG),
+}
+
+
+def speed() -> dict[str, Any]:
+    rounds = [{name: measure(seed) for name, measure in MEASURES.items()} for seed in range(ROUNDS)]
+    records = {name: [round(figures[name]) for figures in rounds] for name in MEASURES}
+    print_table(("work", "steps/s"), [(name, median(each)) for name, each in records.items()])
+    return records
+
+
+def play_pong(seed: int, steps: int) -> dict[str, Any]:
+    """The default agent, with room for all of its steps. Pong's rewards need no clipping."""
+    torch.set_num_threads(1)
+    with closing(gym.vector.AsyncVectorEnv([PONG] * COPIES, context="spawn")) as env:
+        spaces, began = (env.single_observation_space, env.single_action_space), perf_counter()
+        agent = rlcore.DQN(*spaces, buffer_size=steps, seed=seed)
+        history = rlcore.train(agent, env, steps=steps, seed=seed, progress=False)
+        seconds = round(perf_counter() - began)
+        scores = rlcore.evaluate(agent, env, episodes=2 * COPIES, seed=10_000 + seed).returns
+    training = [round(score) for score in history.returns]
+    return {"steps": steps, "seconds": seconds, "scores": scores.tolist(), "training": training}
+
+
+def pong(steps: int) -> dict[str, Any]:
+    with ProcessPoolExecutor(ROUNDS, get_context("spawn")) as pool:
+        runs = list(pool.map(play_pong, range(ROUNDS), [steps] * ROUNDS))
+    rows = [(seed, mean(run["scores"]), run["seconds"]) for seed, run in enumerate(runs)]
+    print_table(("seed", "score", "seconds"), rows)
+    return {f"Pong/{seed}": run for seed, run in enumerate(runs)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["speed", "pong"])
+    parser.add_argument("--steps", type=int, default=500_000, help="for each seed of pong")
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        raise SystemExit("this benchmark needs a GPU")
+    records = speed() if options.part == "speed" else pong(options.steps)
+    save_results("gpu", load_results("gpu") | records | {"GPU": torch.cuda.get_device_name()})
+
+
+if __name__ == "__main__":
+    main()
