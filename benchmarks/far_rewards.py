@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product, starmap
 from statistics import fmean
-from time import process_time
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -17,6 +16,7 @@ import rlcore
 from benchmarks import behaviour
 from benchmarks.common import Grid, print_table, run_benchmark
 from benchmarks.hidden_state import Task, column, outcome, until_solved
+from benchmarks.variants import against_the_clock
 
 MAZES = {"DoorKey-8x8": 300, "FourRooms": 120}
 """The CPU seconds of training."""
@@ -33,12 +33,6 @@ AGENTS = {"plain": rlcore.DQN, "curious": partial(rlcore.DQN, curiosity=True)}
 
 def maze(name: str) -> gym.Env[Any, Any]:
     return ImgObsWrapper(gym.make(f"MiniGrid-{name}-v0"))
-
-
-def against_the_clock(seconds: int, agent: rlcore.DQN, env: Any, seed: int) -> rlcore.History:
-    end = process_time() + seconds
-    watch = [lambda *_: process_time() >= end]
-    return rlcore.train(agent, env, steps=10**8, seed=seed, callbacks=watch, progress=False)
 
 
 class DeepSea(NamedTuple):

@@ -33,12 +33,14 @@ PLAYERS = {"rlcore": DQN, "Stable-Baselines3": partial(Peer, **MINATAR)}
 GAME_SECONDS = 300
 
 
-def train_against_the_clock(agent: Any, env: gym.Env[Any, Any], seed: int) -> rlcore.History:
-    end = process_time() + GAME_SECONDS
+def against_the_clock(
+    seconds: int, agent: Any, env: gym.Env[Any, Any], seed: int
+) -> rlcore.History:
+    end = process_time() + seconds
     if isinstance(agent, Peer):
         return agent.learn(env, 10_000_000, until=lambda: process_time() >= end)
     watch = [lambda *_: process_time() >= end]
-    return rlcore.train(agent, env, steps=10_000_000, seed=seed, callbacks=watch, progress=False)
+    return rlcore.train(agent, env, steps=10**8, seed=seed, callbacks=watch, progress=False)
 
 
 def final(run: rlcore.Run) -> dict[str, float]:
@@ -64,7 +66,7 @@ def grids(first: int) -> list[Grid]:
             GAMES,
             seeds,
             final,
-            train=train_against_the_clock,
+            train=partial(against_the_clock, GAME_SECONDS),
         ),
     ]
 

@@ -244,6 +244,20 @@ def test_a_copied_stream_goes_on_with_the_copy_alone(make):
     assert all(same_state(agent, twin) for twin, _ in copies)
 
 
+@pytest.mark.parametrize("is_attribute", [False, True])
+def test_a_copied_stream_follows_a_change_of_gamma(make, is_attribute):
+    agent = make(STATES, spaces.Discrete(1))
+    stream = agent.stream()
+    agent.partner = stream if is_attribute else None
+    for state in (-1, 0):
+        stream.observe(state, 0, 1, state + 1, False, False)
+    pairs = (agent, stream), copy.deepcopy((agent, stream))
+    for owner, each in pairs:
+        owner.configure(gamma=0.5)
+        each.observe(1, 0, 1, 2, True, False)
+    assert same_state(agent, pairs[1][0])
+
+
 def test_a_file_for_play_plays_the_same_and_can_learn(trained, tmp_path):
     rlcore.save(trained, tmp_path / "agent", replay=False)
     player = rlcore.load(tmp_path / "agent")

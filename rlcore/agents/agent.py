@@ -196,6 +196,10 @@ class Stream:
     def __init__(self, agent: BuiltInAgent) -> None:
         self._agent, self._trajectory = agent, agent.new_trajectory()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._agent.rejoin(self._trajectory)
+
     def act(self, obs: Any, **keywords: Any) -> Any:
         """See `Agent`."""
         return self._agent.act(obs, **keywords)

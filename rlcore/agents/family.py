@@ -71,6 +71,9 @@ class Family(ABC):
     def new_trajectory(self, copies: int = 1) -> Trajectory:
         """Return room for what is pending in so many streams of experience."""
 
+    def rejoin(self, trajectory: Trajectory) -> None:  # noqa: B027
+        """Serve a trajectory that was copied with this agent, which may not be restored yet."""
+
     @abstractmethod
     def _learn(self, trajectory: Trajectory, transition: Transition) -> None:
         """Take one step, and count it."""

@@ -43,12 +43,18 @@ class Sampler:
             self._batch = empty_minibatch(size, observations, dimensions, levels, self._dtype)
             self._weights, self.ends = np.zeros(size), np.zeros((2, size), np.int64)
             """Where in the ring the latest minibatch's returns begin (NOW) and end (NEXT)."""
-        self.slots = self.ends[NOW]
         self._rows: Rows | None = None
+
+    @property
+    def slots(self) -> Array:
+        """Where they begin."""
+        slots: Array = self.ends[NOW]
+        return slots
 
     def _pin(self) -> None:
         """Follow the ring's arrays, which are new after its first mask or a loaded state."""
-        self.resize(len(self.slots))
+        if self._batch.forbidden.shape[2] != self._ring.rows.forbidden.shape[2]:
+            self.resize(len(self.slots))
         rows, ends, batch = self._ring.rows, self.ends, self._batch
         dice = self._ring.dice if self.priorities is None else self._ring.dice[:0]
         self._gather = pinned(gather, rows, ends, batch, dice, later=(0, 0, 0, (1, *WHOLE)))

@@ -146,7 +146,6 @@ class Learner:
                 status = self._at_random(self._advance_in_python, None, pending.window, *step)
             if status != steps.REFUSED:
                 break
-            self.pendings.add(pending)  # it may be a copied stream's
             pending.make_room(pinned=self.is_compiled)
         if status == steps.CHORES:
             self.do_chores()

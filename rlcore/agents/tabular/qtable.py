@@ -53,6 +53,7 @@ class QTable(BuiltInAgent):
         learner = Learner(self.resolved, self._rows, self._width, self._random.random)
         if hasattr(self, "_learner"):  # a loaded state has brought other settings
             learner.take_streams(self._learner)
+        learner.pendings.update(vars(self).pop("_rejoined", ()))
         self._learner: Learner = learner
         self._set_reserved(tally=learner.tally)
         self._open_shortcut(self.resolved)
@@ -238,6 +239,12 @@ class QTable(BuiltInAgent):
 
     def new_trajectory(self, copies: int = 1) -> Trajectory:
         return Trajectory([self._learner.new_pending() for _ in range(copies)])
+
+    def rejoin(self, trajectory: Trajectory) -> None:
+        if hasattr(self, "_learner"):
+            self._learner.pendings.update(trajectory.pending)
+        else:  # the stream is one of the agent's own attributes
+            vars(self).setdefault("_rejoined", []).extend(trajectory.pending)
 
     def preferences_of(self, state: Any, greedy: bool) -> list[float]:
         found, learner = self._rows.find(state), self._learner

@@ -18,18 +18,18 @@ from rlcore.agents.deep.fused.vectors import (
 from rlcore.agents.deep.scaling import GAIN, LIMIT, SHIFT
 from rlcore.protocol import Array
 from rlcore.replay.minibatch import NOW
+from rlcore.support.compiled_pins import unpin
 from rlcore.support.compiling import kernel
 
 
 @kernel
-def standardise(
-    scaling: Array, dimming: Array, inputs: Array, picks: Array, known: Array, observations: Array
-) -> None:
+def standardise(fixed: Any, known: Array, observations: Array) -> None:
     """Write the features of every observation NOW, and of those NEXT whose value is not `known`.
 
     Each side's `picks` tell which those are, and last how many. This is the one kernel that is
     compiled for each type of observation.
     """
+    scaling, dimming, inputs, picks = unpin(fixed)
     if observations.shape[1] > inputs.shape[1] or observations.shape[2] != len(dimming):
         raise ValueError("the learner has no room for these observations")
     for side in range(observations.shape[0]):

@@ -68,7 +68,7 @@ class Plan:
         self.first_dense = sum(map(len, settings.convolutions))
         self.parameters = self.values = self.extras = 0
         """The sizes of a set of weights, and of a panel's two parts."""
-        self.columns = padded(coder.width, HALF)
+        self.columns, self.dtype = padded(coder.width, HALF), coder.dtype
         columns, self.dimming = self._units(self.columns), np.ones(coder.width)
         self.one, self.features = int(self._units(1)[0]), self.values
         units, rows, categories = self._features(coder, columns)

@@ -112,13 +112,16 @@ def run(fixed: Any, first: int, last: int, number: int, rates: Rates) -> float:
     store(shop.states, len(shop.tasks), number)
     if shop.tasks[first].kind == IMPROVE:
         set_rates(shop.rates, rates, number)
-    for task in range(first, last):
+    helpers = len(shop.workers) - 1
+    shared = range(first, last if helpers else first)  # an atomic step waits for all earlier stores
+    for task in shared:
         _exchange(shop.states, task, _DONE, _OPEN)
     for task in range(first, last):
-        if _exchange(shop.states, task, _OPEN, _TAKEN):
-            _perform(shop, noise, shop.tasks[task], len(shop.workers) - 1)
-            _exchange(shop.states, task, _TAKEN, _DONE)
-    for task in range(first, last):
+        if not helpers or _exchange(shop.states, task, _OPEN, _TAKEN):
+            _perform(shop, noise, shop.tasks[task], helpers)
+            if helpers:
+                _exchange(shop.states, task, _TAKEN, _DONE)
+    for task in shared:
         while not _exchange(shop.states, task, _DONE, _DONE):
             _give_way()
     bound = 0.0

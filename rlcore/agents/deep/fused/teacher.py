@@ -171,7 +171,8 @@ class Teacher(_Reader):
         It works on the minibatch in place, until the next call.
         """
         for array, model in zip(batch[1:], self._model[1:], strict=True):
-            is_alike = array.shape == model.shape or array.shape == (2, self._count, 0)
+            is_unmasked = array is batch.forbidden and array.shape == (2, self._count, 0)
+            is_alike = is_unmasked or array.shape == model.shape
             if not (is_alike and array.dtype == model.dtype and array.flags.c_contiguous):
                 raise ValueError(
                     f"the learner takes {self._count} samples, as a sampler gives them"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from itertools import accumulate, pairwise
 from threading import Thread
 from typing import Any
@@ -21,6 +21,7 @@ from rlcore.protocol import Array
 from rlcore.support.compiled_pins import pinned
 
 NO_RATES = 0.0, 0.0, 0.0
+NONE_KNOWN = np.empty(0, np.float32)
 _TASK_WEIGHTS = 8192  # whose gradient stays in the first-level cache
 _FROM_PLAN = "counting", "features", "values", "panel_size", "depth", "first_dense"
 
@@ -156,10 +157,11 @@ class Workspace:
             self._assist = pinned(assist, self.shop, self._noise, later=(0,))
         return list(accumulate(map(len, stages), initial=0))
 
-    def reader(self, scaling: Array, known: Array) -> Callable[[Array], None]:
-        """Return a function that takes in the observations of each side. See `standardise`."""
-        shop = self.shop
-        return partial(standardise, scaling, self._plan.dimming, shop.inputs, shop.picks, known)
+    def reader(self, scaling: Array) -> Callable[[Array, Array], None]:
+        """Return `standardise`, for contiguous observations of the plan's type."""
+        fixed = scaling, self._plan.dimming, self.shop.inputs, self.shop.picks
+        later = NONE_KNOWN, np.empty((0, 0, 0), self._plan.dtype)
+        return pinned(standardise, *fixed, later=later)
 
     def call_helpers(self) -> None:
         """Start the threads that have ended for lack of work, or were left behind by a fork."""
