@@ -18,7 +18,7 @@ class Family(ABC):
     # Slots for what every step reads: they are found faster than entries of __dict__.
     __slots__ = (
         *("__dict__", "__weakref__", "_episodes", "_random", "_steps"),
-        *("_explorer", "_explores", "tally"),
+        *("_explorer", "_explores", "_trajectory", "reader", "resolved", "tally"),
     )
     kind: ClassVar[str]
     declaration: ClassVar[type[Settings]]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
+from numpy import float64
 
 from rlcore import rules
 from rlcore.protocol import Array
@@ -120,8 +121,9 @@ class Reader:
             state = encode(obs, "obs")
             is_index = type(action) is int and 0 <= action < self._plain_actions
             index = action if is_index else self.actions.index(action, "action")
-            is_plain = type(reward) is float and abs(reward) <= LARGEST_REWARD
-            gain = reward if is_plain else _reward(reward, "reward")
+            gain = float(reward) if type(reward) is float64 else reward
+            if not (type(gain) is float and abs(gain) <= LARGEST_REWARD):
+                gain = _reward(reward, "reward")
             next_state = encode(next_obs, "next_obs")
             terminal = terminated is not False and _flag(terminated, "terminated")
             ended = (truncated is not False and _flag(truncated, "truncated")) or terminal
@@ -129,7 +131,7 @@ class Reader:
             given = (obs, action, reward, next_obs, terminated, truncated)
             readers = (encode, self.actions.index, _reward, encode, _flag, _flag)
             raise mistakes.explain(error, obs, mistakes.fit_reordered(readers, given)) from None
-        if not is_plain and not is_index:
+        if not is_index and type(reward) is not float:
             self._swaps.check(action, reward)
         if mask is not None or next_mask is not None or self._is_dict:
             mask, next_mask = self._both_masks(obs, mask, next_obs, next_mask)
@@ -207,10 +209,7 @@ def _single(value: Any, name: str) -> float:
 
 
 def _reward(value: Any, name: str) -> float:
-    if isinstance(value, float):  # NumPy's own are slow to compare
-        reward = float(value)
-    else:
-        reward = value if type(value) is int else _single(value, name)
+    reward = value if type(value) is int else _single(value, name)
     if not abs(reward) <= LARGEST_REWARD:
         raise ValueError(f"{name} must be finite (within ±{LARGEST_REWARD:.1e}), not {value}")
     return float(reward)

@@ -47,6 +47,7 @@ class DQN(BuiltInAgent):
         action_space: The same, with bounds on each `Box`.
     """
 
+    __slots__ = ("_last_values", "_lock", "experience", "guard", "learner", "scaling")
     kind, declaration, _values_key = "DQN", Settings, "learner"
     resolved: Settings
     experience: Experience

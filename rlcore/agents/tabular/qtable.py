@@ -36,7 +36,7 @@ class QTable(BuiltInAgent):
         action_space: Any nesting of those, and of a bounded `Box` with few dimensions.
     """
 
-    __slots__ = ("_acting", "_observing", "_plain_states", "_quick_states", "_trajectory", "_width")
+    __slots__ = ("_acting", "_observing", "_plain_states", "_quick_states", "_width")
 
     kind, declaration, _values_key = "QTable", TableSettings, "table"
     resolved: TableSettings

@@ -1,6 +1,7 @@
 """The order in which the kernels are called, to answer a question and to update."""
 
 import numpy as np
+from numpy import ascontiguousarray
 
 from rlcore.agents.deep.fused.arrays import padded
 from rlcore.agents.deep.fused.optimiser import AVERAGE, ONLINE, TARGET
@@ -44,7 +45,7 @@ class Questions:
     def ask(self, rows: Array, averaged: bool, noise: int | None) -> Array:
         """See `Learner.values`. The `valuer` keeps the outputs."""
         count, first = len(rows), self._starts[averaged if noise is None else 2]
-        self._read(NONE_KNOWN, np.ascontiguousarray(rows, self._dtype)[None])
+        self._read(NONE_KNOWN, ascontiguousarray(rows, self._dtype)[None])
         self._run(first, first + (count + LANES - 1) // LANES, noise or 0, NO_RATES)
         self.valuer.find(count)
         return self.valuer.values[:count].copy()
@@ -82,7 +83,7 @@ class Updates:
         if self._is_shared:
             self._space.call_helpers()
         run, (forward, backward, improve, end) = self._run, self._starts
-        self._read(self._known, np.ascontiguousarray(batch.observations, self._dtype))
+        self._read(self._known, ascontiguousarray(batch.observations, self._dtype))
         run(forward, backward, number, rates)
         figures = self._teach()
         if not run(backward, improve, number, rates) + figures[0] < _LARGEST:

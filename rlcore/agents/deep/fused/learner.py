@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -59,20 +58,12 @@ class FusedLearner(Learner):
 
     def aim(self) -> None:
         super().aim()
-        for job in ("_questions", "_updates"):
-            vars(self).pop(job, None)
+        self._questions: Questions | None = None
+        self._updates: Updates | None = None
 
     def _job(self, kind: type[Job]) -> Job:
         arrays = self._parameters, self._scaling.table
         return kind(self._plan, *arrays, self.objective, self.settings)
-
-    @cached_property
-    def _questions(self) -> Questions:
-        return self._job(Questions)
-
-    @cached_property
-    def _updates(self) -> Updates:
-        return self._job(Updates)
 
     @property
     def network(self) -> "torch.nn.Module":
@@ -80,6 +71,8 @@ class FusedLearner(Learner):
 
     def values(self, rows: Array, averaged: bool, noise: int | None = None) -> Array:
         questions = self._questions
+        if questions is None:
+            questions = self._questions = self._job(Questions)
         if len(rows) > questions.most:
             return self.in_pieces(rows, averaged, noise, questions.most)
         if self._mirror.copies:
@@ -88,16 +81,20 @@ class FusedLearner(Learner):
 
     def outputs(self, row: Array, averaged: bool) -> Array:
         self.values(row[None], averaged)
+        assert self._questions is not None
         return self._questions.valuer.first_outputs()
 
     def update(self, batch: Minibatch, rates: Rates) -> tuple[float, float, float]:
-        if self.settings.distribution:
+        if self.settings.distribution:  # a call costs a hundredth of a small network's step
             self.cover(batch)
-        if self._mirror.copies:
-            with self.opened():
-                figures = self._updates.run(batch, rates, self.updates + 1)
-        else:
-            figures = self._updates.run(batch, rates, self.updates + 1)
+        updates, mirror = self._updates, self._mirror
+        if updates is None:
+            updates = self._updates = self._job(Updates)
+        if mirror.copies:
+            mirror.take_changes()
+        figures = updates.run(batch, rates, self.updates + 1)
+        if mirror.copies:
+            mirror.show_changes()
         self.updates += 1
         return figures
 
