@@ -124,6 +124,41 @@ def test_fine_levels_are_put_back_between_their_neighbours(backend, distribution
     assert not np.allclose(outputs[1], (outputs[0] + outputs[2]) / 2, atol=1e-5)  # the gears
 
 
+def ages_drawn(agent, batches=200):
+    """Return each drawn step's age, as a share of the replay."""
+    experience, ages = agent.experience, []
+    for _ in range(batches):
+        experience.draw(agent.learner, 0, 0)
+        ages += list(experience.ring.added - 1 - experience.ring.steps_in(experience.sampler.slots))
+    return np.array(ages) / len(experience.ring)
+
+
+@pytest.mark.parametrize("steps", [80, 215])
+def test_half_of_a_batch_is_from_the_newest_eighth_and_no_step_is_left_out(steps):
+    agent = DQN(ONE, spaces.Box(-1, 1, (2,)), buffer_size=80, learning_starts=10**6, seed=0)
+    for _ in range(steps):
+        agent.observe(0, agent.act(0), 1, 0, True, False)
+    ages = ages_drawn(agent)
+    assert (ages < 1 / 8).mean() == pytest.approx(1 / 2, abs=0.02)
+    assert len(set(ages)) == 80
+    agent.configure(recent=False)
+    assert (ages_drawn(agent) < 1 / 8).mean() == pytest.approx(1 / 8, abs=0.02)
+
+
+def test_the_end_of_a_log_counts_no_more_than_its_start():
+    agent = dqn(train_every=1)(ONE, spaces.Box(-1, 1, (2,)))
+    for _ in range(80):
+        agent.observe(0, [0, 0], 1, 0, True, False)
+    assert agent.settings["recent"]
+    assert (ages_drawn(agent) < 1 / 8).mean() == pytest.approx(1 / 8, abs=0.03)
+
+
+def test_priorities_take_the_place_of_recent_steps():
+    assert not DQN.rainbow(ONE, MIXED).settings["recent"]
+    with pytest.raises(ValueError, match="recent or prioritized"):
+        DQN(ONE, MIXED, recent=True, prioritized=True)
+
+
 def test_a_fine_level_that_clearly_pays_is_found_early():
     agent, aim = DQN(ONE, spaces.Box(-1, 1, (3,)), seed=0), [0.5, -1, -0.5]
     for _ in range(1500):

@@ -9,7 +9,8 @@ from rlcore import rules
 from rlcore.agents.agent import BuiltInAgent
 from rlcore.agents.deep.dqn import DQN
 from rlcore.agents.deep.habits import Habits
-from rlcore.agents.deep.presets import resolve
+from rlcore.agents.deep.presets import MANY_JOINTS, resolve
+from rlcore.agents.deep.settings import Settings
 from rlcore.offline.columns import chunks, nested
 from rlcore.offline.dataset import Dataset
 from rlcore.protocol import Array
@@ -45,8 +46,10 @@ class Critic:
             stated["levels"] = tuple(max(count, _FINE_LEVELS) for count in levels)
             stated.pop("factored", None)
         usual = resolve("default", stated, reader)
+        if not usual.layer_norm:  # those settings are for finding a policy, not for judging one
+            usual = usual.changed(**{name: getattr(Settings(), name) for name in MANY_JOINTS})
         self._network = network = DQN.from_preset(
-            usual.changed(advantage=0.0, cut_returns=True, refund=False, tied_levels=()), *spaces
+            usual.changed(advantage=0.0, cut_returns=True, refund=False, recent=False), *spaces
         )
         self._dataset, self._reader, self.lengths = dataset, network.reader, dataset.lengths
         taken = network.reader.actions.read(dataset.column("action"), "action", (len(dataset),))

@@ -62,6 +62,7 @@ class DeepStudent:
                 self._store_block(latest)
             guard.habits.expect_news()
         guard.logs += [dataset.fingerprint] * is_new
+        agent.set_guard(guard)  # which has all of the log drawn alike
         while not guard.habits.has_caught_up:
             guard.habits.learn(agent.experience.draw(agent.learner, 0, 0))
         guard.survey()

@@ -122,8 +122,10 @@ def append_each(
 
 
 @kernel
-def roll(dice: Array, size: int, numbers: Array) -> None:
+def roll(dice: Array, size: int, numbers: Array, recent: bool = False) -> None:
     """Fill `numbers` with random ones below `size`. The `dice` are a key, and a count of rolls.
+
+    If `recent`, the distance from the top is the cube of a uniform share.
 
     SplitMix64 (Steele et al. 2014). A call to NumPy's generators would cost a tenth of an update.
     """
@@ -133,7 +135,8 @@ def roll(dice: Array, size: int, numbers: Array) -> None:
         bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         bits ^= bits >> np.uint64(31)
-        numbers[i] = int(np.int64(bits >> np.uint64(11)) * 2.0**-53 * size)
+        share = np.int64(bits >> np.uint64(11)) * 2.0**-53
+        numbers[i] = size - 1 - int(share * share * share * size) if recent else int(share * size)
     dice[1] += len(numbers)
 
 
@@ -141,14 +144,15 @@ def roll(dice: Array, size: int, numbers: Array) -> None:
 def gather(fixed: Any, added: int, oldest: int, stamp: int, returns: Returns) -> None:
     """Fill a `Minibatch` with the returns from `slots[NOW]`, and `slots[NEXT]` with their ends.
 
-    With dice, it first draws those uniformly from the steps between `oldest` and `added`.
+    With dice, it first draws those from the steps between `oldest` and `added`. See `roll`.
     """
-    (observations, steps, forbidden), slots, (rows, actions, masks, numbers), dice = unpin(fixed)
+    (observations, steps, forbidden), slots, batch, dice, recent = unpin(fixed)
+    rows, actions, masks, numbers = batch
     n_step, tolerance, limit, scale, refund = returns
     capacity = len(steps)
     if len(dice):
-        first = oldest if oldest > added - capacity else 0
-        roll(dice, min(added - first, capacity), slots[NOW])
+        first = max(oldest, added - capacity) if recent or oldest > added - capacity else 0
+        roll(dice, min(added - first, capacity), slots[NOW], recent)
         for sample in range(slots.shape[1] if first else 0):
             slots[NOW, sample] = (first + slots[NOW, sample]) % capacity
     count = slots.shape[1]

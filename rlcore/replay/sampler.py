@@ -20,12 +20,12 @@ _SMALL = 2**20  # bytes; asking how much memory there is would cost more than dr
 
 
 class Sampler:
-    """Draws uniformly or by priority, into one minibatch that it reuses."""
+    """Draws uniformly, by age or by priority, into one minibatch that it reuses."""
 
     def __init__(self, ring: Ring, priorities: Priorities | None, dtype: type) -> None:
         self._ring, self._dtype = ring, dtype
         self.priorities = priorities
-        self._stamp = 1
+        self._stamp, self._recent = 1, False
         self.resize(0)
 
     def __getstate__(self) -> State:
@@ -51,13 +51,19 @@ class Sampler:
         slots: Array = self.ends[NOW]
         return slots
 
+    def favour_recent(self, recent: bool) -> None:
+        """Without priorities, draw newer steps more often, or all alike."""
+        self._recent, self._rows = recent, None
+
     def _pin(self) -> None:
         """Follow the ring's arrays, which are new after its first mask or a loaded state."""
         if self._batch.forbidden.shape[2] != self._ring.rows.forbidden.shape[2]:
             self.resize(len(self.slots))
         rows, ends, batch = self._ring.rows, self.ends, self._batch
         dice = self._ring.dice if self.priorities is None else self._ring.dice[:0]
-        self._gather = pinned(gather, rows, ends, batch, dice, later=(0, 0, 0, (1, *WHOLE)))
+        self._gather = pinned(
+            gather, rows, ends, batch, dice, self._recent, later=(0, 0, 0, (1, *WHOLE))
+        )
         self._remember = pinned(remember, rows.steps, ends, batch.numbers, later=(0, 0.0))
         self._rows = rows
 

@@ -19,7 +19,6 @@ from rlcore.agents.deep.guard import Guard, in_force
 from rlcore.agents.deep.handover import settings_to_take_over
 from rlcore.agents.deep.learner import Learner
 from rlcore.agents.deep.presets import resolve
-from rlcore.agents.deep.refining import tie_levels
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
 from rlcore.agents.settings import document, takes
@@ -254,7 +253,7 @@ class DQN(BuiltInAgent):
         if self.guard is None:
             loss, value, error = learner.update(batch, rates)
             if settings.tied_levels:
-                tie_levels(learner)
+                learner.tie_levels()
         else:
             loss, value, error = self.guard.update(learner, batch, rates)
         scale = self.scaling.rewards.scale

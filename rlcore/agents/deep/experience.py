@@ -26,12 +26,12 @@ class Experience:
 
     def __init__(self, settings: Settings, reader: Reader, generator: np.random.Generator) -> None:
         self._has_terminated = False
-        self._follow(settings)
         self.ring = Ring(reader, settings.buffer_size, "buffer_size", generator)
         part = settings.prioritized
         priorities = part and Priorities(part, self.ring, settings.unbiased)
         self.sampler = Sampler(self.ring, priorities, np.float32)
         self.sampler.resize(settings.batch_size)
+        self._follow(settings)
         self.scaling = Scaling(settings, reader.observations)
         self._rewards = self.scaling.rewards
         self._calibration = Calibration(settings, reader.observations, self.scaling, self.ring)
@@ -47,6 +47,7 @@ class Experience:
 
     def _follow(self, settings: Settings) -> None:
         self._settings = settings
+        self.sampler.favour_recent(settings.recent)
         self._values_move = settings.target_rate or settings.double or settings.standardise
         narrowing = 1 - settings.advantage
         self._refund = 0.0 if self._has_terminated else settings.refund * narrowing

@@ -174,8 +174,8 @@ def in_force(settings: Settings, guard: Guard | None) -> Settings:
     """Return the settings to learn by, which differ for a log.
 
     Its highest value, from which advantage learning measures, is often a mirage. And its returns
-    are another policy's unless they are cut.
+    are another policy's unless they are cut. Its newest steps are no better than the others.
     """
     if guard and guard.crowding:
-        return settings.changed(advantage=0.0, cut_returns=True, refund=False)
-    return settings
+        return settings.changed(advantage=0.0, cut_returns=True, refund=False, recent=False)
+    return settings.changed(recent=False) if guard else settings

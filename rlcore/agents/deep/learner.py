@@ -23,6 +23,7 @@ NORM_EPSILON = 1e-5
 NEGLIGIBLE = 1e-30
 """Smaller Adam moments become 0, since denormal numbers slow some processors a hundredfold."""
 PARTS = ("online", "target", "average", "first_moment", "second_moment")
+_TIE_EVERY, _TIE_UNTIL = 8, 50_000  # updates
 
 Rates = tuple[float, float, float]
 """The learning rate, then how far the target and the average move towards the new weights."""
@@ -114,17 +115,35 @@ class Learner(ABC):
             if part in PARTS[:3]
         ]
 
+    def _last_layers(self, parts: State) -> list[dict[str, Any]]:
+        return self._layer_in_each_set(parts, len(self.settings.hidden or ()))
+
     def scale_outputs(self, factor: float) -> None:
         """Multiply the built-in network's last layer, in every set of weights."""
         with self.opened() as parts:
-            for layer in self._layer_in_each_set(parts, len(self.settings.hidden or ())):
+            for layer in self._last_layers(parts):
                 for array in layer.values():
                     array *= factor
+
+    def tie_levels(self) -> None:
+        """After an early update, put the `tied_levels` back to the mean of their neighbours.
+
+        So coarse levels come first (after Seyde et al. 2024). Given fine ones from the start, a
+        walker may settle for the small actions that cost least, and never learn to walk.
+        """
+        if self.updates % _TIE_EVERY or self.updates > _TIE_UNTIL:
+            return
+        levels, atoms = self.settings.tied_levels, self.settings.atoms
+        rows = self.own(np.add.outer(np.multiply(levels, atoms), range(atoms)).ravel())
+        with self.opened() as parts:
+            online = self._last_layers(parts)[0]
+            for array in (online["weight"], online["bias"]):
+                array[rows] = (array[rows - atoms] + array[rows + atoms]) / 2
 
     def shift_outputs(self, change: float) -> None:
         """Add to all of the built-in network's outputs, in every set of weights."""
         with self.opened() as parts:
-            for layer in self._layer_in_each_set(parts, len(self.settings.hidden or ())):
+            for layer in self._last_layers(parts):
                 layer["bias"] += change
 
     def rescale_inputs(self, features: Array, factor: Array, shift: Array) -> None:

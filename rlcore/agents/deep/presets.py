@@ -52,8 +52,17 @@ _FACTORED = {
     "n_step": 3,
     "cut_returns": False,  # some dimension nearly always explores
     "refund": True,
+    "recent": True,
     "curiosity": None,
 }
+MANY_JOINTS = {
+    "learning_rate": InverseSchedule(1e-3, 0, scale=200_000),
+    "layer_norm": False,  # with it, a runner keeps the first gait that it finds
+    "double": True,  # which checks the values in its place
+    "dueling": True,
+    "advantage": 0.8,  # one joint's level matters little beside the state's value
+}
+"""For a factored `Box` action, with the built-in network for vectors."""
 _OWN_NETWORK = {"reward_size": 0.0, "advantage": 0.0, "gentle": True, "learning_starts": 1000}
 """Its outputs are returns, and it may already know some."""
 _SMALL_IMAGES: dict[str, Any] = {
@@ -80,7 +89,7 @@ def _for_actions(actions: ActionCoder) -> dict[str, Any]:
     least = 0.05 if actions.box_levels and actions.factored else 0.01
     values: dict[str, Any] = {"epsilon": InverseSchedule(1.0, least, scale=scale, per="both")}
     if actions.box_levels:
-        values["curiosity"] = SMALL_CONTINUOUS_WORLDS
+        values |= {"curiosity": SMALL_CONTINUOUS_WORLDS, "recent": len(actions.counts) > 1}
     return values | _FACTORED if actions.factored else values
 
 
@@ -112,12 +121,16 @@ def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> Settings:
         changes = _LARGE_IMAGES if any(map(is_large, images)) else _SMALL_IMAGES
         values |= {"hidden": changes["hidden"]} if preset == "classic" else changes
         values["convolutions"] = tuple(map(plan_convolutions, images))
+    elif refines and actions.box_levels:
+        values |= MANY_JOINTS
     if "network" in stated:
         values |= {**_PLAIN_NETWORK, "hidden": None, "convolutions": ()}
         if preset != "classic":
             values |= _OWN_NETWORK
     if images or "epsilon" in stated or stated.get("noisy"):
         values["curiosity"] = None
+    if stated.get("prioritized"):
+        values["recent"] = False
     if stated.get("noisy") and preset == "classic":
         # The default keeps its ε: the loss shrinks the noise long before exploring is done.
         values["epsilon"] = 0.0

@@ -129,6 +129,12 @@ class Settings(settings.Settings):
         off=False,
         accepts=bool | Prioritized,
     )
+    recent: bool = changeable(
+        False,
+        flag,
+        "Replay newer steps more often: half of each batch is from the newest eighth. By default "
+        "for a factored action, and for a `Box` of several dimensions.",
+    )
     distribution: Any = setting(
         None,
         _distribution,
@@ -191,7 +197,7 @@ class Settings(settings.Settings):
     Only until an episode first terminates.
     """
     tied_levels: tuple[int, ...] = setting((), _widths)
-    """These levels' values start as the mean of their neighbours'. See `refining.py`."""
+    """These levels' values start as the mean of their neighbours'. See `Learner.tie_levels`."""
     unbiased: bool = setting(True, flag)
     """Importance weights average 1 and, unless a `beta` is given, undo the priorities in full."""
     zero_output: bool = setting(True, flag)
@@ -221,6 +227,8 @@ class Settings(settings.Settings):
             raise ValueError("give loss (for one value of each joint action) or factored, not both")
         if self.loss is not None and self.distribution is not None:
             raise ValueError("give loss (for the plain head) or distribution, not both")
+        if self.recent and self.prioritized is not None:
+            raise ValueError("give recent or prioritized, not both")
         for name in ("batch_size", "n_step"):
             if (size := getattr(self, name)) > self.buffer_size:
                 raise ValueError(f"{name}={size} is larger than buffer_size={self.buffer_size}")
