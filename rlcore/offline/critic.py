@@ -46,7 +46,7 @@ class Critic:
             stated["levels"] = tuple(max(count, _FINE_LEVELS) for count in levels)
             stated.pop("factored", None)
         usual = resolve("default", stated, reader)
-        if not usual.layer_norm:  # those settings are for finding a policy, not for judging one
+        if not usual.norm_last:  # those settings are for finding a policy, not for judging one
             usual = usual.changed(**{name: getattr(Settings(), name) for name in MANY_JOINTS})
         self._network = network = DQN.from_preset(
             usual.changed(advantage=0.0, cut_returns=True, refund=False, recent=False), *spaces

@@ -57,8 +57,8 @@ _FACTORED = {
 }
 MANY_JOINTS = {
     "learning_rate": InverseSchedule(1e-3, 0, scale=200_000),
-    "layer_norm": False,  # with it, a runner keeps the first gait that it finds
-    "double": True,  # which checks the values in its place
+    "norm_last": False,  # with it, a runner keeps the first gait that it finds
+    "double": True,
     "dueling": True,
     "advantage": 0.8,  # one joint's level matters little beside the state's value
 }

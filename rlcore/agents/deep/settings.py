@@ -177,6 +177,8 @@ class Settings(settings.Settings):
     """The layers for each image in an observation."""
     layer_norm: bool = setting(True, flag)
     """Normalise each hidden layer before its ReLU (Ba et al. 2016; Gallici et al. 2025)."""
+    norm_last: bool = setting(True, flag)
+    """Otherwise the last of several hidden layers is left out, and can grow with the values."""
     standardise: bool = setting(True, flag)
     """Give each `Box` column mean 0 and deviation 1."""
     gentle: bool = setting(False, flag)
@@ -239,6 +241,13 @@ class Settings(settings.Settings):
 
     def changed(self, **changes: Any) -> Self:
         return super().changed(**with_one_target(changes))
+
+    @property
+    def normalised(self) -> list[bool]:
+        """Whether the output of each dense layer is."""
+        count = len(self.hidden or ())
+        some = count - (count > 1 and not self.norm_last)
+        return [self.layer_norm and number < some for number in range(count + 1)]
 
     @property
     def atoms(self) -> int:
