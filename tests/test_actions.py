@@ -1,5 +1,8 @@
 """Continuous, nested and factored actions."""
 
+import copy
+from unittest.mock import patch
+
 import gymnasium as gym
 import numpy as np
 import onnxruntime
@@ -157,6 +160,22 @@ def test_priorities_take_the_place_of_recent_steps():
     assert not DQN.rainbow(ONE, MIXED).settings["recent"]
     with pytest.raises(ValueError, match="recent or prioritized"):
         DQN(ONE, MIXED, recent=True, prioritized=True)
+
+
+def test_a_termination_hastens_the_default_rate_but_not_a_chosen_one():
+    def next_rate(agent, terminated):
+        with patch.object(agent.learner, "update", return_value=(0, 0, 0)) as update:
+            agent.observe(0, agent.act(0), 1, 0, terminated, False)
+        return update.call_args.args[1][0]
+
+    make, own = dqn(learning_starts=1, train_every=1), rlcore.InverseSchedule(1, 0, scale=1)
+    agent = make(ONE, MIXED)
+    usual = agent.settings["learning_rate"]
+    assert [next_rate(agent, ends) for ends in (False, True)] == [usual(1), usual(6)]
+    assert next_rate(copy.deepcopy(agent), False) == usual(9)
+    agent.configure(learning_rate=own)
+    assert next_rate(agent, True) == own(3)
+    assert next_rate(make(ONE, MIXED, learning_rate=own), True) == own(1)
 
 
 def test_a_fine_level_that_clearly_pays_is_found_early():

@@ -247,7 +247,7 @@ class DQN(BuiltInAgent):
         if average_rate:  # a young average forgets faster, or the initial weights would linger
             young = _AVERAGE_WARM_UP / (_AVERAGE_WARM_UP + learner.updates)
             average_rate = max(average_rate, young)
-        rate = current(settings.learning_rate, steps, self._episodes) * slowdown
+        rate = current(settings.learning_rate, steps * experience.haste, self._episodes) * slowdown
         rates = rate, settings.target_rate or 0.0, average_rate
         batch = experience.draw(learner, steps, self._episodes)
         if self.guard is None:

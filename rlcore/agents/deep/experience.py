@@ -51,10 +51,11 @@ class Experience:
         self._values_move = settings.target_rate or settings.double or settings.standardise
         narrowing = 1 - settings.advantage
         self._refund = 0.0 if self._has_terminated else settings.refund * narrowing
+        self.haste = settings.haste if self._has_terminated else 1
 
     def _note_termination(self) -> None:
         """Noise in the gaps raises every value but an ending's, which would then be shunned."""
-        self._has_terminated, self._refund = True, 0.0
+        self._has_terminated, self._refund, self.haste = True, 0.0, self._settings.haste
 
     def add(self, latest: Array, step: Transition, joins: bool) -> None:
         """Store a step. Unless it `joins`, no return runs on through it."""

@@ -56,7 +56,8 @@ _FACTORED = {
     "curiosity": None,
 }
 MANY_JOINTS = {
-    "learning_rate": InverseSchedule(1e-3, 0, scale=200_000),
+    "learning_rate": InverseSchedule(1e-3, 0, scale=250_000),
+    "haste": 3,
     "norm_last": False,  # with it, a runner keeps the first gait that it finds
     "double": True,
     "dueling": True,
@@ -129,6 +130,8 @@ def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> Settings:
             values |= _OWN_NETWORK
     if images or "epsilon" in stated or stated.get("noisy"):
         values["curiosity"] = None
+    if "learning_rate" in stated:
+        values["haste"] = 1
     if stated.get("prioritized"):
         values["recent"] = False
     if stated.get("noisy") and preset == "classic":

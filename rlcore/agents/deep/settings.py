@@ -198,6 +198,11 @@ class Settings(settings.Settings):
 
     Only until an episode first terminates.
     """
+    haste: int = setting(1, integer)
+    """Once an episode has terminated, the learning rate's schedule runs so many times as fast.
+
+    Large steps find a better gait, but forget how to avoid a rare fall.
+    """
     tied_levels: tuple[int, ...] = setting((), _widths)
     """These levels' values start as the mean of their neighbours'. See `Learner.tie_levels`."""
     unbiased: bool = setting(True, flag)
@@ -237,7 +242,8 @@ class Settings(settings.Settings):
 
     def implied_by(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         is_default = self.curiosity in (SMALL_WORLDS, SMALL_CONTINUOUS_WORLDS)
-        return {"curiosity": None} if is_default and "epsilon" in changes else {}
+        implied = {"curiosity": None} if is_default and "epsilon" in changes else {}
+        return implied | ({"haste": 1} if "learning_rate" in changes else {})
 
     def changed(self, **changes: Any) -> Self:
         return super().changed(**with_one_target(changes))
