@@ -17,6 +17,7 @@ from worlds import box_spaces, dqn, grid_spaces, nestings, same_state, train
 
 import rlcore
 from rlcore import DQN, QTable
+from rlcore.agents.deep.scaling import LIMIT
 from rlcore.spaces import ActionCoder
 
 ONE, PLANE = spaces.Discrete(1), spaces.Box(-1, 1, (2,))
@@ -244,6 +245,27 @@ def test_factored_heads_train_in_vectors_and_resume_exactly(backend, make, tmp_p
         means = (np.where(probabilities > 0, returns, 0) * probabilities).sum(-1)
         known = np.isfinite(agent.q_values(HERE))
         assert means[known] == pytest.approx(agent.q_values(HERE)[known], abs=1e-4)
+
+
+def test_a_script_that_changes_a_runners_rate_can_be_extended(tmp_path):
+    def script(steps, name):
+        agent, env = dqn()(PLANE, MIXED), Target()
+        train(agent, env, steps=30, checkpoint=tmp_path / name)
+        agent.configure(learning_rate=rlcore.InverseSchedule(0.01, 0, scale=10))
+        train(agent, env, steps=steps, checkpoint=tmp_path / name)
+        return agent
+
+    script(40, "extended")
+    assert same_state(script(55, "extended"), script(55, "whole"))
+
+
+def test_a_runners_values_level_off_far_from_its_data():
+    """Values that grow with the distance feed on themselves in a log, and diverge."""
+    agent = dqn()(PLANE, MIXED)
+    train(agent, Target(), steps=60)
+    agent.scaling.table[LIMIT] = np.inf
+    near, far = (agent.q_values(HERE * distance)[0, :3] for distance in (1e4, 1e6))
+    np.testing.assert_allclose(near, far, rtol=0.01, atol=0.01)
 
 
 @pytest.mark.parametrize("factored", [False, True])

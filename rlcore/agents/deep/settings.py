@@ -243,7 +243,7 @@ class Settings(settings.Settings):
     def implied_by(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         is_default = self.curiosity in (SMALL_WORLDS, SMALL_CONTINUOUS_WORLDS)
         implied = {"curiosity": None} if is_default and "epsilon" in changes else {}
-        return implied | ({"haste": 1} if "learning_rate" in changes else {})
+        return implied | ({"haste": 1} if self.haste > 1 and "learning_rate" in changes else {})
 
     def changed(self, **changes: Any) -> Self:
         return super().changed(**with_one_target(changes))

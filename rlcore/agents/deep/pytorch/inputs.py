@@ -23,7 +23,7 @@ class _Columns:
     def features(self, rows: Array) -> Array:
         rows = rows[:, self._span]
         # torch can't share memory that is read-only, or that runs backwards.
-        rows = np.require(rows, requirements="CW")
+        rows = np.require(rows, requirements=("C", "W"))
         features = rows if self._scaling is None else self._scaling.apply(rows, self._span)
         if len(self._category_places):
             numbers = features[:, ~self._is_category]

@@ -28,7 +28,7 @@ class Dueling(nn.Module):
     def forward(self, outputs: Tensor) -> Tensor:
         layout, outputs = self.layout, torch.unflatten(outputs, -1, (-1, self._atoms))
         if layout.dimensions > 1:
-            layout = layout._make(torch.as_tensor(part, device=outputs.device) for part in layout)
+            layout = Layout(*(torch.as_tensor(part, device=outputs.device) for part in layout))
         values: Tensor = layout.combine(outputs[..., :-1, :], outputs[..., -1, :])
         return values.flatten(-2)
 
