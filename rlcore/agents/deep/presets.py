@@ -52,7 +52,6 @@ _FACTORED = {
     "n_step": 3,
     "cut_returns": False,  # some dimension nearly always explores
     "refund": True,
-    "recent": True,
     "curiosity": None,
 }
 MANY_JOINTS = {

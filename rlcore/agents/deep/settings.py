@@ -133,7 +133,7 @@ class Settings(settings.Settings):
         False,
         flag,
         "Replay newer steps more often: half of each batch is from the newest eighth. By default "
-        "for a factored action, and for a `Box` of several dimensions.",
+        "for an action of several dimensions with a `Box` among them.",
     )
     distribution: Any = setting(
         None,
