@@ -1,15 +1,8 @@
-"""Atari on a GPU: speed beside Stable-Baselines3, and the default's score on Pong.
+"""Atari's network on a GPU, beside Stable-Baselines3's. It takes about 2 minutes."""
 
-`speed` takes about 2 minutes. `pong` runs three seeds at once, and wants 16 cores and 20 GB.
-"""
-
-import argparse
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
 from functools import partial
-from multiprocessing import get_context
-from statistics import mean, median
+from statistics import median
 from time import perf_counter
 from typing import Any
 
@@ -19,7 +12,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import rlcore
-from benchmarks.common import load_results, print_table, save_results
+from benchmarks.common import print_table, save_results
 from examples.atari import make_game
 
 ROUNDS, WARM_UP, STEPS, COPIES = 3, 1200, 2400, 8
@@ -106,43 +99,13 @@ MEASURES: dict[str, Callable[[int], float]] = {
 }
 
 
-def speed() -> dict[str, Any]:
-    rounds = [{name: measure(seed) for name, measure in MEASURES.items()} for seed in range(ROUNDS)]
-    records = {name: [round(figures[name]) for figures in rounds] for name in MEASURES}
-    print_table(("work", "steps/s"), [(name, median(each)) for name, each in records.items()])
-    return records
-
-
-def play_pong(seed: int, steps: int) -> dict[str, Any]:
-    """The default agent, with room for all of its steps. Pong's rewards need no clipping."""
-    torch.set_num_threads(1)
-    with closing(gym.vector.AsyncVectorEnv([PONG] * COPIES, context="spawn")) as env:
-        spaces, began = (env.single_observation_space, env.single_action_space), perf_counter()
-        agent = rlcore.DQN(*spaces, buffer_size=steps, seed=seed)
-        history = rlcore.train(agent, env, steps=steps, seed=seed, progress=False)
-        seconds = round(perf_counter() - began)
-        scores = rlcore.evaluate(agent, env, episodes=2 * COPIES, seed=10_000 + seed).returns
-    training = [round(score) for score in history.returns]
-    return {"steps": steps, "seconds": seconds, "scores": scores.tolist(), "training": training}
-
-
-def pong(steps: int) -> dict[str, Any]:
-    with ProcessPoolExecutor(ROUNDS, get_context("spawn")) as pool:
-        runs = list(pool.map(play_pong, range(ROUNDS), [steps] * ROUNDS))
-    rows = [(seed, mean(run["scores"]), run["seconds"]) for seed, run in enumerate(runs)]
-    print_table(("seed", "score", "seconds"), rows)
-    return {f"Pong/{seed}": run for seed, run in enumerate(runs)}
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["speed", "pong"])
-    parser.add_argument("--steps", type=int, default=500_000, help="for each seed of pong")
-    options = parser.parse_args()
     if not torch.cuda.is_available():
         raise SystemExit("this benchmark needs a GPU")
-    records = speed() if options.part == "speed" else pong(options.steps)
-    save_results("gpu", load_results("gpu") | records | {"GPU": torch.cuda.get_device_name()})
+    rounds = [{name: measure(seed) for name, measure in MEASURES.items()} for seed in range(ROUNDS)]
+    records = {name: [round(figures[name]) for figures in rounds] for name in MEASURES}
+    save_results("gpu", {"GPU": torch.cuda.get_device_name(), **records})
+    print_table(("work", "steps/s"), [(name, median(each)) for name, each in records.items()])
 
 
 if __name__ == "__main__":
