@@ -209,7 +209,10 @@ def _single(value: Any, name: str) -> float:
 
 
 def _reward(value: Any, name: str) -> float:
-    reward = value if type(value) is int else _single(value, name)
+    if isinstance(value, float):  # NumPy's own are slow to compare
+        reward = float(value)
+    else:
+        reward = value if type(value) is int else _single(value, name)
     if not abs(reward) <= LARGEST_REWARD:
         raise ValueError(f"{name} must be finite (within ±{LARGEST_REWARD:.1e}), not {value}")
     return float(reward)
