@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import rlcore
@@ -93,6 +94,12 @@ def save_picture(figure: Any, name: str) -> None:
     image.convert("RGB").quantize(64, Image.Quantize.FASTOCTREE).save(
         PICTURES / name, optimize=True
     )
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    began = perf_counter()
+    work()
+    return perf_counter() - began
 
 
 def use_cores(count: int) -> None:

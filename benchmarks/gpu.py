@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from statistics import median
-from time import perf_counter
 from typing import Any
 
 import gymnasium as gym
@@ -12,7 +11,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import rlcore
-from benchmarks.common import print_table, save_results
+from benchmarks.common import print_table, save_results, seconds
 from examples.atari import make_game
 
 ROUNDS, WARM_UP, STEPS, COPIES = 3, 1200, 2400, 8
@@ -43,12 +42,12 @@ Make = Callable[[], gym.Env[Any, Any]]
 
 
 def rate(take: Callable[[int], Any]) -> float:
-    take(WARM_UP)
-    torch.cuda.synchronize()
-    began = perf_counter()
-    take(STEPS)
-    torch.cuda.synchronize()
-    return STEPS / (perf_counter() - began)
+    def finish(steps: int) -> None:
+        take(steps)
+        torch.cuda.synchronize()
+
+    finish(WARM_UP)
+    return STEPS / seconds(partial(finish, STEPS))
 
 
 def ours(make: Make, copies: int, seed: int, kind: Any = rlcore.DQN) -> float:

@@ -24,7 +24,7 @@ from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
 
 import rlcore
-from benchmarks.common import load_results, print_table, save_results, use_cores
+from benchmarks.common import load_results, print_table, save_results, seconds, use_cores
 from benchmarks.other_peers import EPSILON, Stepper, with_pfrl, with_tianshou
 from benchmarks.peers import MINATAR, Peer
 
@@ -51,12 +51,6 @@ env = gym.make("LunarLander-v3")
 agent = rlcore.DQN(env.observation_space, env.action_space, learning_starts=2, seed=0)
 rlcore.train(agent, env, steps=2, seed=0, progress=False)
 """
-
-
-def seconds(work: Callable[[], Any]) -> float:
-    began = perf_counter()
-    work()
-    return perf_counter() - began
 
 
 def on_two_cores(measure: Callable[..., float], seed: int) -> float:

@@ -9,8 +9,7 @@ from rlcore import rules
 from rlcore.agents.agent import BuiltInAgent
 from rlcore.agents.deep.dqn import DQN
 from rlcore.agents.deep.habits import Habits
-from rlcore.agents.deep.presets import MANY_JOINTS, resolve
-from rlcore.agents.deep.settings import Settings
+from rlcore.agents.deep.presets import resolve
 from rlcore.offline.columns import chunks, nested
 from rlcore.offline.dataset import Dataset
 from rlcore.protocol import Array
@@ -45,9 +44,7 @@ class Critic:
         if levels := reader.actions.box_levels:
             stated["levels"] = tuple(max(count, _FINE_LEVELS) for count in levels)
             stated.pop("factored", None)
-        usual = resolve("default", stated, reader)
-        if not usual.norm_last:  # those settings are for finding a policy, not for judging one
-            usual = usual.changed(**{name: getattr(Settings(), name) for name in MANY_JOINTS})
+        usual = resolve("default", stated, reader, finds_policy=False)
         self._network = network = DQN.from_preset(
             usual.changed(advantage=0.0, cut_returns=True, refund=False, recent=False), *spaces
         )

@@ -47,13 +47,14 @@ class Sampler:
 
     @property
     def slots(self) -> Array:
-        """Where they begin."""
+        """Where in the ring the latest minibatch's first steps are."""
         slots: Array = self.ends[NOW]
         return slots
 
     def favour_recent(self, recent: bool) -> None:
         """Without priorities, draw newer steps more often, or all alike."""
-        self._recent, self._rows = recent, None
+        if recent != self._recent:
+            self._recent, self._rows = recent, None
 
     def _pin(self) -> None:
         """Follow the ring's arrays, which are new after its first mask or a loaded state."""

@@ -55,14 +55,15 @@ class Experience:
 
     def _note_termination(self) -> None:
         """Noise in the gaps raises every value but an ending's, which would then be shunned."""
-        self._has_terminated, self._refund, self.haste = True, 0.0, self._settings.haste
+        self._has_terminated = True
+        self._follow(self._settings)
 
     def add(self, latest: Array, step: Transition, joins: bool) -> None:
         """Store a step. Unless it `joins`, no return runs on through it."""
         if self._settings.standardise and latest[0] < 0:
             self._calibration.drift.note_start(self.ring.added)
         self.ring.add(latest, step, joins)
-        if not step[3]:
+        if not (step[3] or self._has_terminated):
             self._note_termination()
         if self._settings.limit_rewards:
             self._rewards.track(step[2])

@@ -54,7 +54,7 @@ _FACTORED = {
     "refund": True,
     "curiosity": None,
 }
-MANY_JOINTS = {
+_MANY_JOINTS = {
     "learning_rate": InverseSchedule(1e-3, 0, scale=250_000),
     "haste": 3,
     "norm_last": False,  # with it, a runner keeps the first gait that it finds
@@ -103,8 +103,13 @@ def _between_coarse_levels(actions: ActionCoder) -> tuple[int, ...]:
     return tuple(level for span in spans for level in range(span.start + 1, span.stop, 2))
 
 
-def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> Settings:
-    """Fill in the rest around the keywords given. Only those can conflict."""
+def resolve(
+    preset: str, stated: dict[str, Any], reader: Reader, *, finds_policy: bool = True
+) -> Settings:
+    """Fill in the rest around the keywords given. Only those can conflict.
+
+    A network that only judges another's policy goes without `_MANY_JOINTS`.
+    """
     actions = ActionCoder(reader.actions.space, stated.get("levels"))
     most_joint = _MOST_JOINT_LEVELS if actions.box_levels else _MOST_JOINT
     stays_joint = "loss" in stated or ("network" in stated and not actions.box_levels)
@@ -121,8 +126,8 @@ def resolve(preset: str, stated: dict[str, Any], reader: Reader) -> Settings:
         changes = _LARGE_IMAGES if any(map(is_large, images)) else _SMALL_IMAGES
         values |= {"hidden": changes["hidden"]} if preset == "classic" else changes
         values["convolutions"] = tuple(map(plan_convolutions, images))
-    elif refines and actions.box_levels:
-        values |= MANY_JOINTS
+    elif refines and actions.box_levels and finds_policy:
+        values |= _MANY_JOINTS
     if "network" in stated:
         values |= {**_PLAIN_NETWORK, "hidden": None, "convolutions": ()}
         if preset != "classic":
