@@ -172,11 +172,21 @@ def test_a_termination_hastens_the_default_rate_but_not_a_chosen_one():
     make, own = dqn(learning_starts=1, train_every=1), rlcore.InverseSchedule(1, 0, scale=1)
     agent = make(ONE, MIXED)
     usual = agent.settings["learning_rate"]
-    assert [next_rate(agent, ends) for ends in (False, True)] == [usual(1), usual(6)]
-    assert next_rate(copy.deepcopy(agent), False) == usual(9)
+    assert [next_rate(agent, ends) for ends in (False, True)] == [usual(1), usual(10)]
+    assert next_rate(copy.deepcopy(agent), False) == usual(15)
     agent.configure(learning_rate=own)
     assert next_rate(agent, True) == own(3)
     assert next_rate(make(ONE, MIXED, learning_rate=own), True) == own(1)
+
+
+@backends
+def test_the_bias_comes_to_carry_the_level_of_the_values_and_leaves_them_right(backend):
+    agent = dqn(train_every=1, gamma=0.9, target_rate=0.5)(ONE, MIXED, backend=backend)
+    for _ in range(2000):
+        agent.observe(0, agent.act(0), 7, 0, False, False)
+    bias = agent.learner.state_dict()["online"]["linear2.bias"] / agent.scaling.reward_scale
+    assert agent.q_values(0).max(-1) == pytest.approx(70, rel=0.03)
+    assert bias[-1] == pytest.approx(70, rel=0.15)
 
 
 def test_a_fine_level_that_clearly_pays_is_found_early():

@@ -143,7 +143,6 @@ networks = st.fixed_dictionaries(
         "hidden": st.lists(st.sampled_from([3, 5, 16, 37, 130]), max_size=3).map(tuple),
         "batch_size": st.sampled_from([1, 7, 33, 50]),
         "layer_norm": st.booleans(),
-        "norm_last": st.booleans(),
         "average_rate": st.sampled_from([0, 0.1]),
         "huber_threshold": st.sampled_from([0.2, SQUARED]),
         "noisy": st.booleans(),
@@ -152,7 +151,6 @@ networks = st.fixed_dictionaries(
 
 
 @given(networks)
-@example({"hidden": (37, 16), "norm_last": False})
 @example({"space": MIXED, "hidden": (256, 128), "noisy": True})
 def test_the_learners_agree_on_any_network(network):
     assert_twins(**network)

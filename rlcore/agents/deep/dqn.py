@@ -23,6 +23,7 @@ from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
 from rlcore.agents.settings import document, takes
 from rlcore.protocol import Array, State
+from rlcore.replay.minibatch import NOW
 from rlcore.replay.ring import no_latest_steps
 from rlcore.schedules import current
 from rlcore.spaces.transitions import Trajectory, Transition, Transitions
@@ -254,6 +255,8 @@ class DQN(BuiltInAgent):
             loss, value, error = learner.update(batch, rates)
             if settings.tied_levels:
                 learner.tie_levels()
+            if settings.centred:
+                learner.centre_outputs(batch.observations[NOW])
         else:
             loss, value, error = self.guard.update(learner, batch, rates)
         scale = self.scaling.rewards.scale

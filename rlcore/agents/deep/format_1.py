@@ -21,7 +21,7 @@ _OFF = {
 
 _ADDED: State = {"gentle": False, "rare_from": 0, "factored": False, "guarded": False}
 _ADDED |= {"refund": False, "tied_levels": (), "unbiased": False, "recent": False}
-_ADDED |= {"norm_last": True, "haste": 1}
+_ADDED |= {"haste": 1, "centred": False}
 _ADDED |= dict.fromkeys(("curiosity", "levels", "loss", "seed"))
 
 

@@ -5,7 +5,7 @@ from rlcore.protocol import State
 from rlcore.support import checks
 
 _KEYWORDS = ("hidden", "levels", "factored", "dueling", "distribution", "noisy")
-_LAYERS = ("convolutions", "layer_norm", "norm_last", "standardise", "average_rate")
+_LAYERS = ("convolutions", "layer_norm", "standardise", "average_rate")
 _UNITS = ("reward_size", "advantage")
 
 

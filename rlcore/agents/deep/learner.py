@@ -24,6 +24,7 @@ NEGLIGIBLE = 1e-30
 """Smaller Adam moments become 0, since denormal numbers slow some processors a hundredfold."""
 PARTS = ("online", "target", "average", "first_moment", "second_moment")
 _TIE_EVERY, _TIE_UNTIL = 8, 50_000  # updates
+_CENTRE_EVERY, _CENTRE_RATE = 32, 0.06
 
 Rates = tuple[float, float, float]
 """The learning rate, then how far the target and the average move towards the new weights."""
@@ -139,6 +140,19 @@ class Learner(ABC):
             online = self._last_layers(parts)[0]
             for array in (online["weight"], online["bias"]):
                 array[rows] = (array[rows - atoms] + array[rows + atoms]) / 2
+
+    def centre_outputs(self, rows: Array) -> None:
+        """Now and then, move the last layer's bias towards the mean value of these rows.
+
+        The next updates take as much out of its weights. A level that they carry dwarfs the
+        differences between states, and turns each change in a hidden unit into a large error.
+        """
+        if self.updates % _CENTRE_EVERY:
+            return
+        level = float(self.values(rows, False).mean())
+        with self.opened() as parts:
+            bias = self._last_layers(parts)[0]["bias"]
+            bias += _CENTRE_RATE * (level - bias.mean())
 
     def shift_outputs(self, change: float) -> None:
         """Add to all of the built-in network's outputs, in every set of weights."""

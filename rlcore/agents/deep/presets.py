@@ -56,8 +56,9 @@ _FACTORED = {
 }
 _MANY_JOINTS = {
     "learning_rate": InverseSchedule(1e-3, 0, scale=250_000),
-    "haste": 3,
-    "norm_last": False,  # with it, a runner keeps the first gait that it finds
+    "haste": 5,
+    "gamma": 0.993,  # with less, it pays to speed up until one falls
+    "centred": True,
     "double": True,
     "dueling": True,
     "advantage": 0.8,  # one joint's level matters little beside the state's value
@@ -142,8 +143,8 @@ def resolve(
         # The default keeps its ε: the loss shrinks the noise long before exploring is done.
         values["epsilon"] = 0.0
     if isinstance(stated.get("distribution"), Categorical):
-        # Its loss has no unit, and it is slow to follow the widened gaps from atom to atom.
-        values |= {"reward_size": 0.0, "advantage": 0.0}
+        # Its outputs have no unit, and it is slow to follow the widened gaps from atom to atom.
+        values |= {"reward_size": 0.0, "advantage": 0.0, "centred": False}
 
     values = vars(Settings()) | values
     at_most_size = ("batch_size", "n_step")

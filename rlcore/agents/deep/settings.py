@@ -177,8 +177,6 @@ class Settings(settings.Settings):
     """The layers for each image in an observation."""
     layer_norm: bool = setting(True, flag)
     """Normalise each hidden layer before its ReLU (Ba et al. 2016; Gallici et al. 2025)."""
-    norm_last: bool = setting(True, flag)
-    """Otherwise the last of several hidden layers is left out, and can grow with the values."""
     standardise: bool = setting(True, flag)
     """Give each `Box` column mean 0 and deviation 1."""
     gentle: bool = setting(False, flag)
@@ -203,6 +201,8 @@ class Settings(settings.Settings):
 
     Large steps find a better gait, but forget how to avoid a rare fall.
     """
+    centred: bool = setting(False, flag)
+    """Keep the values' common level in the last layer's bias. See `Learner.centre_outputs`."""
     tied_levels: tuple[int, ...] = setting((), _widths)
     """These levels' values start as the mean of their neighbours'. See `Learner.tie_levels`."""
     unbiased: bool = setting(True, flag)
@@ -247,13 +247,6 @@ class Settings(settings.Settings):
 
     def changed(self, **changes: Any) -> Self:
         return super().changed(**with_one_target(changes))
-
-    @property
-    def normalised(self) -> list[bool]:
-        """Whether the output of each dense layer is."""
-        count = len(self.hidden or ())
-        some = count - (count > 1 and not self.norm_last)
-        return [self.layer_norm and number < some for number in range(count + 1)]
 
     @property
     def atoms(self) -> int:

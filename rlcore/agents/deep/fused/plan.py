@@ -73,14 +73,14 @@ class Plan:
         self.one, self.features = int(self._units(1)[0]), self.values
         units, rows, categories = self._features(coder, columns)
         dense = [f"linear{number}" for number in range(len(settings.hidden or ()) + 1)]
-        for name, is_normalised in zip(dense, settings.normalised, strict=True):
-            units = self._layer(name, units[None], rows, name != dense[-1], is_normalised)
+        for name in dense:
+            units = self._layer(name, units[None], rows, name != dense[-1])
             rows = np.arange(len(units))
         self.depth, self.outputs = len(self._layers), (len(units) // settings.atoms, settings.atoms)
         for index, name in enumerate(dense if settings.noisy else (), self.first_dense):
             layer = self._layers[index]
             layer["twin"], shaken = len(self._layers), self._units(layer["terms"] - 1)[None]
-            self._layer(name, shaken, np.arange(shaken.size), False, False, "_noise")
+            self._layer(name, shaken, np.arange(shaken.size), False, "_noise")
             self._layers[-1].update({key: layer[key] for key in ("rows", "skips", "passes_back")})
 
         first = self._layers[self.first_dense]
@@ -141,14 +141,10 @@ class Plan:
         channels, *window = self._weights[f"{name}.weight"].shape
         patches = sliding_window_view(image, window)[0, ::stride, ::stride]
         sources = patches.reshape(-1, math.prod(window))
-        units = self._layer(
-            name, sources, np.arange(sources.shape[1]), True, self._settings.layer_norm
-        )
+        units = self._layer(name, sources, np.arange(sources.shape[1]), True)
         return units.reshape(channels, *patches.shape[:2])
 
-    def _layer(
-        self, name: str, sources: Array, rows: Array, hidden: bool, normalises: bool, kind: str = ""
-    ) -> Array:
+    def _layer(self, name: str, sources: Array, rows: Array, hidden: bool, kind: str = "") -> Array:
         """Add a layer with sources of shape (places, inputs), and return its units."""
         weight, bias = f"{name}.weight{kind}", f"{name}.bias{kind}"
         places, outputs = len(sources), len(self._weights[weight])
@@ -159,7 +155,7 @@ class Plan:
             self._blocks[bias] = self.parameters + inputs * stride, 1, stride
             sources, rows = np.c_[sources, [self.one] * places], np.append(rows, inputs)
         passes_back = np.isin([layer["result"] for layer in self._layers], sources).any()
-        units = self._units(outputs * places)
+        units, normalises = self._units(outputs * places), hidden and self._settings.layer_norm
         lists = np.c_[[len(rows)] * places, sources, [rows * stride] * places]
         layer = {
             **{"terms": len(rows), "outputs": outputs, "places": places, "width": width},

@@ -105,7 +105,7 @@ def built_in_network(
     for number in range(len(settings.hidden or ()) + 1):
         outputs, inputs = weights[f"linear{number}.weight"].shape
         if number > 0:
-            if settings.normalised[number - 1]:
+            if settings.layer_norm:
                 parts[f"norm{number}"] = nn.LayerNorm(
                     inputs, NORM_EPSILON, elementwise_affine=False
                 )
