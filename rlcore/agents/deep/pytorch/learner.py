@@ -127,10 +127,10 @@ class TorchLearner(Learner):
             self._adam.prepare(self.updates)
             features = self.model.features(observations.reshape(2 * count, -1))
             if self._teacher is not None:
-                steps: Any = self._teacher.lesson(batch)
+                given: Any = self._teacher.lesson(batch)
             else:
-                steps = actions.T, numbers[:NEXT_VALUE, :count], forbidden
-            figures, results = self._run(self._learn, features, steps, paces)
+                given = actions.T, numbers[:NEXT_VALUE, :count], forbidden
+            figures, results = self._run(self._learn, features, given, paces)
         if results is not None:
             numbers[GAP] = math.nan  # unknown: reading it would make the host wait for a device
             if self.settings.prioritized or self.settings.refund or not self._queues:
@@ -138,13 +138,13 @@ class TorchLearner(Learner):
         self.updates += 1
         return self._report(figures)
 
-    def _learn(self, features: Features, steps: Any, rates: Any) -> tuple[Tensor, Tensor | None]:
+    def _learn(self, features: Features, given: Any, rates: Any) -> tuple[Tensor, Tensor | None]:
         """Return the update's figures and then its size, and each sample's ERROR and GAP."""
         buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers(self._network)]
         try:
             outputs, passes = self._passes(features)
             judge = self._judge if self._teacher is None else self._judge_by_kernel
-            slope, figures, results = judge(passes, steps)
+            slope, figures, results = judge(passes, given)
             gradients = self._adam.gradients(outputs, slope)
             norms = torch.stack([torch.linalg.vector_norm(part) for part in gradients])
             size = norms.dot(norms) + figures[0]
