@@ -1,4 +1,4 @@
-"""Continuous and many-dimensional actions. About one CPU hour.
+"""Continuous and many-dimensional actions. About 70 CPU minutes.
 
 Every score is kept in results/control.json.
 """
@@ -82,6 +82,8 @@ STEPS = {
     "HalfCheetah-v5": [100_000, 300_000, 1_000_000],
     "Hopper-v5": [100_000, 300_000, 600_000, 1_000_000],
     "BipedalWalker-v3": [300_000, 1_000_000],
+    "Walker2d-v5": [100_000, 300_000],
+    "Ant-v5": [100_000, 300_000],
 }
 
 
@@ -108,7 +110,7 @@ def with_dimensions(count: int) -> gym.Env[Any, Any]:
 def grids(first: int) -> Iterator[Grid]:
     seeds, key, dqn = range(first, first + 3), "{env}/{seed}", {"": rlcore.DQN}
     for name, steps in STEPS.items():
-        episodes = 10 if steps[-1] == 1_000_000 else 100
+        episodes = 10 if steps[-1] >= 300_000 else 100
         yield Grid(key, dqn, {name: name}, seeds, marks, steps=steps, test_episodes=episodes)
     house = {"warehouse": partial(Warehouse, 8)}
     yield Grid(key, dqn, house, seeds, marks, steps=200_000, score=score)

@@ -54,6 +54,7 @@ LOGS = {  # the environment, the rule, the rows and the share of random actions
     "pole, random": (partial(gym.make, "CartPole-v1"), FIRST, 50_000, 1),
     "taxi, random": (partial(gym.make, "Taxi-v4"), FIRST, 100_000, 1),
 }
+RUNNERS = "Hopper-v5", "Walker2d-v5"
 PAIRS = {  # a log and a policy, or None for the one fitted to another log of that kind
     "covered": {
         "inventory, its rule": ("inventory", order_up_to(18)),
@@ -127,6 +128,26 @@ def fits(seeds: range) -> Iterator[tuple[str, Any]]:
                 "seconds": round(np.mean(seconds), 1),
             },
         )
+
+
+def runners(seeds: range) -> Iterator[tuple[str, Any]]:
+    """Fit the logs of a trained agent with many joints. Each seed has its own pilot."""
+    for name in RUNNERS:
+        env = gym.make(name)
+        spaces = env.observation_space, env.action_space
+        pilots = [rlcore.DQN(*spaces, seed=seed) for seed in seeds]
+        for seed, pilot in zip(seeds, pilots, strict=True):
+            rlcore.train(pilot, env, steps=100_000, seed=seed, progress=False)
+        for epsilon in (0, 0.1):
+            record: dict[str, list[int]] = {"log": [], "fitted": []}
+            for seed, pilot in zip(seeds, pilots, strict=True):
+                log = rlcore.Dataset.collect(pilot, env, steps=30_000, epsilon=epsilon, seed=seed)
+                agent = rlcore.DQN(*spaces, seed=seed)
+                rlcore.fit(agent, log, progress=False)
+                result = rlcore.evaluate(agent, env, episodes=20, seed=1000)
+                record["log"].append(round(log.returns.mean()))
+                record["fitted"].append(round(result.mean))
+            yield f"{name}, {epsilon:.0%} random", record
 
 
 def true_return(agent: Any, name: str) -> float:
@@ -210,7 +231,7 @@ def loading(_: range) -> Iterator[tuple[str, Any]]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (fits, estimates, peers, loading)}
+    parts = {part.__name__: part for part in (fits, runners, estimates, peers, loading)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: all")
     parser.add_argument("--report", action="store_true", help="only print the kept results")

@@ -20,6 +20,7 @@ _FEWEST = 0.7
 _NOISE, _CONFORMITY, _SPARSE_CONFORMITY, _TOLERANCE = 2.0, 0.3, 4.0, 6.0  # times the usual error
 _ALIKE = 0.7  # in the logarithm of a chance
 _RECURRING, _SPARSE = 0.05, 0.2  # values of the sparseness
+_UNIFORM, _VARIED = 0.07, 0.15  # values of the habits' variety
 _CUT_EVERY = 4
 _HANDOVER = 20_000, 100_000
 
@@ -41,12 +42,13 @@ class Guard:
         """The usual size of a one-step error in them."""
         self.logs: list[int] = []
         """Their fingerprints."""
-        self._sparseness, self._handover, self._explored = 0.0, 0, 0
+        self._sparseness, self._variety, self._handover, self._explored = 0.0, 1.0, 0, 0
 
     def survey(self) -> None:
         """Become cautious, after the `habits` have learnt a log."""
         found = survey(self._experience.ring, self._coder, self.habits.scaling)
         self.crowding, self._sparseness = found
+        self._variety = self.habits.variety() if self._layout.dimensions > 1 else 1.0
         self._handover = min(max(len(self._experience.ring), _HANDOVER[0]), _HANDOVER[1])
         self._explored = 0
 
@@ -62,7 +64,10 @@ class Guard:
             return Standard(self.habits.limit)
         left = 1 - self._explored / self._handover
         error, sparse = self.error * left, min(self._sparseness / _SPARSE, 1) ** 2
-        conformity = _CONFORMITY + _SPARSE_CONFORMITY * sparse
+        # Under a fixed rule, what looks like a choice is only the classifier's doubt. Each
+        # dimension would turn it into an untried action, chosen by values that no step supports.
+        fixed = max(_VARIED / max(self._variety, _UNIFORM), 1) ** 3
+        conformity = _CONFORMITY + _SPARSE_CONFORMITY * sparse * fixed
         return Standard(self.habits.limit, _FEWEST * left, _NOISE * error, conformity * error)
 
     @property
@@ -153,6 +158,7 @@ class Guard:
             "error": self.error,
             "logs": self.logs * with_rows,
             "sparseness": self._sparseness,
+            "variety": self._variety,
             "handover": self._handover,
             "explored": self._explored,
         }
@@ -165,6 +171,7 @@ class Guard:
         self.error = checks.number("error", state["error"], 0)
         self.logs = [checks.integer("a log's fingerprint", log, 0) for log in state["logs"]]
         self._sparseness = checks.number("sparseness", state["sparseness"], 0, 1)
+        self._variety = checks.number("variety", state["variety"], 0, 1)
         self._explored = checks.integer("explored", state["explored"], 0)
         fewest = 0 if self.crowding is None else self._explored + 1
         self._handover = checks.integer("handover", state["handover"], fewest)

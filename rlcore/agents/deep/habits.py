@@ -8,6 +8,7 @@ from rlcore import rules
 from rlcore.agents.deep.architecture import pictures, plan_convolutions
 from rlcore.agents.deep.backends import choose_backend, make_learner
 from rlcore.agents.deep.calibration import Calibration
+from rlcore.agents.deep.heads.layout import Layout
 from rlcore.agents.deep.scaling import Scaling
 from rlcore.agents.deep.settings import Settings
 from rlcore.agents.deep.targets import Lesson
@@ -23,15 +24,18 @@ _FIRST_UPDATES, _STEPS_PER_UPDATE = 1500, 10
 _RAREST_SHARE, _STEP = 0.005, 0.02
 _LEEWAY, _HIGHEST = 1.0, -1.0  # in the logarithm of a chance
 _NEVER = 1e30
+_PROBES = 1024
+
+
+def _among_present(logits: Any, layout: Layout) -> Any:
+    return logits if layout.present is None else logits - _NEVER * (1 - layout.present)
 
 
 class Imitation(NamedTuple):
     """The cross-entropy of the action taken, with the outputs as logits. See `Term`."""
 
     def __call__(self, lesson: Lesson) -> tuple[Any, Any]:
-        layout, logits = lesson.layout, lesson.values
-        if layout.present is not None:
-            logits = logits - _NEVER * (1 - layout.present)
+        layout, logits = lesson.layout, _among_present(lesson.values, lesson.layout)
         taken = 1.0 * (lesson.steps.action[..., None] == layout.ranks)
         slope = layout.join(rules.softmax(logits) - taken)
         return rules.categorical_loss(logits, taken).mean(-1), slope[..., None]
@@ -85,6 +89,13 @@ class Habits:
         """Return (rows, dimensions, ranks)."""
         logits: Array = self.learner.layout.split(self.learner.values(rows, True))
         return logits
+
+    def variety(self) -> float:
+        """Return the mean chance of another level than the usual one, over the ring's steps."""
+        ring, layout = self._ring, self.learner.layout
+        steps = np.linspace(ring.added - len(ring), ring.added - 1, _PROBES, dtype=int)
+        logits = self.logits(ring.columns(steps, np.arange(self.scaling.table.shape[1])).T)
+        return 1 - float(rules.softmax(_among_present(logits, layout)).max(-1).mean())
 
     def learn(self, batch: Minibatch) -> None:
         """Learn from a minibatch of the ring, unless it `has_caught_up`."""
