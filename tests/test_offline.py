@@ -113,6 +113,21 @@ def test_fit_is_not_fooled_by_a_lucky_rare_action(family):
     assert agent.act(0, greedy=True) == 0
 
 
+def test_a_factored_fit_asks_far_more_to_leave_a_fixed_rule(tmp_path):
+    obs, zeros = np.random.default_rng(0).normal(size=(3001, 8)), np.zeros(3000)
+    both = spaces.Box(-9, 9, (8,)), spaces.MultiDiscrete([2, 5])
+    columns = {"obs": obs[:-1], "next_obs": obs[1:], "terminated": zeros, "truncated": zeros}
+
+    def asked(actions):
+        log = Dataset(*both, action=actions, reward=obs[:-1, 0], **columns)
+        rlcore.save(fitted(DQN, log, updates=1, factored=True), tmp_path / "agent")
+        guard = rlcore.load(tmp_path / "agent").guard
+        return guard.standard.conformity / guard.error
+
+    rule, chance = 1 * (obs[:-1, :2] > 0), np.random.default_rng(1).integers([2, 5], size=(3000, 2))
+    assert asked(rule) == pytest.approx(9 * asked(chance), rel=0.1)
+
+
 def test_a_factored_fit_is_exported_as_it_plays(tmp_path):
     actions = np.random.default_rng(0).integers(0, 2, (2000, 2))
     observations = spaces.Box(0, 1, (1,))
