@@ -2,6 +2,8 @@
 
 import errno
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import get_context
 
@@ -96,6 +98,28 @@ def test_workers_that_race_never_get_each_others_code(new_kernel, tmp_path):
         kernel = new_kernel()
         assert kernel(1.25) == 2.5
         assert sum(kernel.stats.cache_hits.values()) == hits
+
+
+STORE_A_LOG = """
+import sys, numpy as np, rlcore
+from gymnasium.spaces import Discrete, MultiDiscrete
+from rlcore.replay.ring import no_latest_steps
+
+for size in map(int, sys.argv[1:]):
+    both, zeros = (Discrete(2), MultiDiscrete([3] * size)), np.zeros(9, int)
+    columns = dict.fromkeys(["obs", "next_obs", "reward", "terminated", "truncated"], zeros)
+    log = rlcore.Dataset(*both, action=np.full((9, size), 2), **columns)
+    agent = rlcore.DQN(*both, factored=True)
+    ring = agent.experience.ring
+    ring.add_batch(no_latest_steps(1), log.encoded(agent.reader, slice(None)), zeros == 0)
+    assert (ring.rows.steps["action"][:9] == 2).all()
+"""
+
+
+def test_kernels_that_two_programs_cached_for_other_records_stay_apart(tmp_path):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    for sizes in ("2", "3", "23"):
+        subprocess.run([sys.executable, "-c", STORE_A_LOG, *sizes], env=environment, check=True)
 
 
 def test_a_full_disk_costs_only_the_cache(new_kernel, monkeypatch):

@@ -7,6 +7,10 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
+# Numba names a record's machine code by a count, which each process starts anew. Cached kernels for
+# two layouts could then share a name, and a later process would call one in place of the other.
+numba.types.Record.mangling_args = property(lambda record: (record.name, ()))
+
 
 class _LabelledFile(IndexDataCacheFile):  # type: ignore[misc]
     """Keeps its key with each entry.
